@@ -1,0 +1,1 @@
+"""Stream processing for Kafka with plain Python functions."""

@@ -1,0 +1,1 @@
+"""From YAML or code to one validated model."""

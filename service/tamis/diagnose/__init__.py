@@ -1,0 +1,1 @@
+"""Tools that say why a record did or did not come out."""

@@ -1,0 +1,1 @@
+"""Plans a service, runs batches through it and drives workers."""

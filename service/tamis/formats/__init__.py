@@ -1,0 +1,1 @@
+"""Between a record's bytes and its value."""

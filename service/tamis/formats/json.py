@@ -1,0 +1,148 @@
+"""JSON that keeps every digit, and refuses what it cannot keep."""
+
+import math
+import re
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from itertools import accumulate
+from typing import Any, Self
+
+import msgspec
+import pydantic
+
+from tamis.errors import RecordError
+
+MAX_DEPTH = 200
+"""Arrays and objects inside each other."""
+
+
+class ExactFloat(float):
+    """A number with more digits than a float holds. It computes as a float and is written back as it came."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+
+def number(text: str) -> float:
+    """The float for a JSON number's text: an `ExactFloat` where a plain one would change its value."""
+    value = float(text)
+    if len(text) < 16 and 1e-300 < abs(value) < 1e300:  # a double holds any 15 digits
+        return value
+    try:
+        same = repr(value) == text or Decimal(repr(value)) == Decimal(text)
+    except InvalidOperation:  # an exponent of 19 digits or more
+        same = False
+    return value if same else ExactFloat(text)
+
+
+def _as_builtin(value: Any) -> Any:
+    if isinstance(value, ExactFloat):
+        return msgspec.Raw(value.text)
+    if isinstance(value, pydantic.BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    for builtin in (float, int, str):  # subclasses, such as NumPy's float64
+        if isinstance(value, builtin):
+            return builtin(value)
+    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+
+
+def _finite_stand_in(value: Any) -> Any:
+    return 0 if isinstance(value, ExactFloat) else _as_builtin(value)
+
+
+_decode = msgspec.json.Decoder(float_hook=number).decode
+_encode = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
+_pack = msgspec.msgpack.Encoder(enc_hook=_finite_stand_in).encode
+_PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_ENCODE_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
+
+
+def check_depth(payload: bytes) -> None:
+    if payload.count(b"[") + payload.count(b"{") <= MAX_DEPTH:
+        return
+    marks = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    changes = memoryview(outside_strings.translate(_DEPTH_CHANGE)).cast("b")
+    if max(accumulate(changes), default=0) > MAX_DEPTH:
+        raise RecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
+
+
+def check_depths(payloads: Sequence[bytes]) -> None:
+    """For payloads that are parsed anyway: valid JSON needs two bytes a level, so short ones are safe."""
+    if max(map(len, payloads), default=0) > 2 * MAX_DEPTH:
+        for payload in payloads:
+            check_depth(payload)
+
+
+def decode(payload: bytes) -> Any:
+    """Raises RecordError."""
+    check_depth(payload)
+    try:
+        return _decode(payload)
+    except UnicodeDecodeError:
+        raise RecordError("not valid JSON: it is not UTF-8") from None
+    except msgspec.DecodeError as error:
+        reason = str(error).removeprefix("JSON is malformed: ") if payload else "it is empty"
+        raise RecordError(f"not valid JSON: {reason}") from None
+
+
+def decode_all(payloads: Sequence[bytes]) -> list[Any]:
+    """What `decode` gives for each. If any is faulty this raises some Exception: ask `decode` which."""
+    check_depths(payloads)
+    return list(map(_decode, payloads))
+
+
+def encode(value: Any) -> bytes:
+    """Raises RecordError."""
+    try:
+        payload = _encode(value)
+    except RecursionError:
+        raise RecordError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep") from None
+    except _ENCODE_ERRORS as error:
+        raise RecordError(f"cannot be written as JSON: {error}") from None
+    check_depth(payload)
+    if b"null" in payload and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
+        raise RecordError(f"{path} is NaN or infinite, which JSON cannot hold")
+    return payload
+
+
+def encode_all(values: Sequence[Any]) -> list[bytes]:
+    """What `encode` gives for each. If any is faulty this raises some Exception: ask `encode` which."""
+    payloads = list(map(_encode, values))
+    check_depths(payloads)
+    if b"null" in b"".join(payloads) and _may_hold_non_finite(values):
+        return list(map(encode, values))
+    return payloads
+
+
+def _may_hold_non_finite(value: Any) -> bool:
+    """msgspec writes NaN as null. Its MessagePack form shows one without a walk in Python."""
+    try:
+        return _PACKED_NON_FINITE.search(_pack(value)) is not None
+    except _ENCODE_ERRORS:  # an integer of over 64 bits
+        return True
+
+
+def _find_non_finite(value: Any, path: str) -> str | None:
+    children: Any
+    if isinstance(value, float):
+        return None if math.isfinite(value) or isinstance(value, ExactFloat) else path
+    if value is None or isinstance(value, str | int):
+        return None
+    if isinstance(value, dict):
+        children = ((f"{path}.{name}", child) for name, child in value.items())
+    elif isinstance(value, list | tuple | set | frozenset):
+        children = ((f"{path}[{index}]", child) for index, child in enumerate(value))
+    else:
+        children = [(path, msgspec.to_builtins(value, enc_hook=_finite_stand_in))]
+    return next(filter(None, (_find_non_finite(child, where) for where, child in children)), None)

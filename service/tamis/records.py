@@ -1,0 +1,97 @@
+"""Records as topics hold them, and as users' functions see them."""
+
+import dataclasses
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, Generic, NamedTuple, Protocol, TypeVar
+
+Headers = list[tuple[str, bytes | None]]
+V = TypeVar("V")
+
+
+class Place(NamedTuple):
+    """One partition of a topic."""
+
+    topic: str
+    partition: int
+
+    def __str__(self) -> str:
+        return f"{self.topic}:{self.partition}"
+
+
+class Message(Protocol):
+    """A record on the wire. The Kafka client's own records fit, so that they need no copy."""
+
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+    @property
+    def timestamp(self) -> int: ...
+    @property
+    def offset(self) -> int: ...
+
+
+class PlainMessage(NamedTuple):
+    """A `Message` that tamis made itself."""
+
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+    timestamp: int
+    offset: int
+
+
+@dataclass(slots=True)
+class Output:
+    """Records for one topic, as parallel lists, in the order in which they must arrive.
+
+    A keyed record goes to the partition that Java's murmur2 picks. A keyless one goes to its lane (the
+    number of its input partition) modulo the partition count, which keeps one input partition in order.
+    `partition` overrides both.
+    """
+
+    topic: str
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Headers]
+    timestamps: Sequence[int]
+    lanes: Sequence[int]
+    partition: int | None = None
+
+
+class Tombstone(enum.Enum):
+    TOMBSTONE = "tamis.TOMBSTONE"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+TOMBSTONE: Final = Tombstone.TOMBSTONE
+"""Return this from a map to publish a delete: a null value under the record's key."""
+
+
+@dataclass(frozen=True, slots=True)
+class Record(Generic[V]):
+    """A value with its metadata. `Record[Order]` says what the value should be.
+
+    The key is text (bytes if it is not UTF-8, a JSON value under `schema.key.converter: json`).
+    Header values are bytes or None. The timestamp is in epoch milliseconds.
+    """
+
+    value: V
+    key: Any = None
+    headers: Headers = field(default_factory=list)
+    timestamp: int = 0
+    topic: str = ""
+    partition: int = 0
+    offset: int = 0
+
+    def replace(self, **changes: Any) -> "Record[Any]":
+        """A copy with another `value`, `key`, `headers` or `timestamp`."""
+        if fixed := changes.keys() - {"value", "key", "headers", "timestamp"}:
+            raise TypeError(f"replace() takes value, key, headers and timestamp, not {min(fixed)}")
+        return dataclasses.replace(self, **changes)

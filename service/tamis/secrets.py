@@ -1,0 +1,38 @@
+"""Keeps secrets out of logs, errors, dead letters and pages.
+
+Text from a library or a user's exception may quote anything, so each way out passes it through `scrub`.
+"""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
+
+_SECRET_NAME = re.compile(r"passw|secret|token|credential|salt|(?:^|[_-]|api|access|private)key$", re.I)
+_URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*):([^\s/]+)@")
+_SHORTEST = 4  # masking a shorter text would garble messages and hide nothing
+_known: set[str] = set()
+
+
+def remember(secret: str) -> None:
+    """Mask this text from now on, also where it is quoted for a URL or by `repr`."""
+    if len(secret) >= _SHORTEST:
+        _known.update((secret, quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]))
+
+
+def remember_named(values: Mapping[str, object]) -> None:
+    """Remember the values whose names say that they are secret, and the passwords in URLs."""
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            remember_named(value)
+        elif isinstance(value, str):
+            if _SECRET_NAME.search(name) and not (value.isdigit() and len(value) < 8):
+                remember(value)
+            for _, password in _URL_PASSWORD.findall(value):
+                remember(password)
+
+
+def scrub(text: str) -> str:
+    text = _URL_PASSWORD.sub(r"\1:***@", text)
+    for secret in sorted(_known, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text

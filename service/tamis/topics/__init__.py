@@ -1,0 +1,1 @@
+"""Two kinds of topics behind one contract."""

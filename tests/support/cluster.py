@@ -1,0 +1,82 @@
+"""Real Apache Kafka on loopback, started from its jars."""
+
+import subprocess
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient
+
+from tests.support.machine import eventually, free_port, jars
+
+POM = Path(__file__).with_name("kafka.pom.xml")
+QUICK_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+
+
+class Cluster:
+    """Each node is a broker and a controller. Use it as a context manager."""
+
+    def __init__(self, folder, size=1, properties=None, jvm=QUICK_JVM):
+        self.folder = Path(folder)
+        self.java = ["java", *jvm, "-cp", f"{jars(POM)}/*"]
+        self.ports = {node: free_port() for node in range(1, size + 1)}
+        self.brokers = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
+        self.processes = {}
+        controllers = {node: f"127.0.0.1:{free_port()}" for node in self.ports}
+        for node, port in self.ports.items():
+            settings = {
+                "process.roles": "broker,controller",
+                "node.id": node,
+                "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
+                "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controllers[node]}",
+                "controller.listener.names": "CONTROLLER",
+                "log.dirs": self.folder / f"data-{node}",
+                "offsets.topic.replication.factor": min(3, size),
+                "offsets.topic.num.partitions": 3,
+                "transaction.state.log.replication.factor": min(3, size),
+                "transaction.state.log.min.isr": min(2, size),
+                "transaction.state.log.num.partitions": 3,
+                "group.initial.rebalance.delay.ms": 0,
+                "auto.create.topics.enable": "false",
+                **(properties or {}),
+            }
+            self._config(node).write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+
+    def _config(self, node):
+        return self.folder / f"server-{node}.properties"
+
+    def __enter__(self):
+        try:
+            for node in self.ports:
+                tool = ["kafka.tools.StorageTool", "format", "-t", "dGFtaXMtdGVzdC1rYWZrYQ", "-c"]
+                subprocess.run([*self.java, *tool, self._config(node)], check=True, capture_output=True)
+                self.start(node)
+            self.wait_until_up()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        for node in list(self.processes):
+            self.kill(node)
+
+    def start(self, node=1):
+        with (self.folder / f"server-{node}.log").open("ab") as log:
+            command = [*self.java, "kafka.Kafka", self._config(node)]
+            self.processes[node] = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def kill(self, node=1):
+        process = self.processes.pop(node)
+        process.kill()
+        process.wait()
+
+    def wait_until_up(self):
+        admin = AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
+
+        def all_up():
+            try:
+                return len(admin.list_topics(timeout=1).brokers) == len(self.ports)
+            except KafkaException:
+                return False
+
+        eventually(all_up, f"Kafka to start (its logs are in {self.folder})", seconds=180)
