@@ -1,0 +1,6 @@
+"""Topics in one SQLite file, for machines without a broker."""
+
+from tamis.topics.embedded.store import remove
+from tamis.topics.embedded.topics import EmbeddedTopics
+
+__all__ = ["EmbeddedTopics", "remove"]

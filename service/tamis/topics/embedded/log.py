@@ -1,0 +1,148 @@
+"""The statements that keep topics, records and offsets. Each function runs inside one transaction."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
+
+import msgspec
+
+from tamis.errors import RunError, Unavailable
+from tamis.records import Headers, Message, Output, Place, PlainMessage
+from tamis.topics.contract import Chunk, TopicInfo
+from tamis.topics.embedded.compaction import compact
+from tamis.topics.rules import partitions_of
+
+_READ_BYTES = 1 << 20
+_ROW_BYTES = 64
+_decode_headers = msgspec.msgpack.Decoder(list[tuple[bytes, bytes | None]]).decode
+
+
+class Partition(NamedTuple):
+    """A topic that is deleted and made again gets new ids."""
+
+    id: int
+    end: int
+
+
+def names(db: Connection) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM topics")}
+
+
+def describe(db: Connection, topic: str) -> TopicInfo | None:
+    query = "SELECT count(*), config FROM topics JOIN partitions ON topic = name WHERE name = ?"
+    count, config = db.execute(query, (topic,)).fetchone()
+    return TopicInfo(topic, count, json.loads(config)) if count else None
+
+
+def create(db: Connection, topic: str, count: int, config: Mapping[str, str]) -> bool:
+    if not db.execute("INSERT OR IGNORE INTO topics VALUES (?, ?)", (topic, json.dumps({**config}))).rowcount:
+        return False
+    db.executemany("INSERT INTO partitions (topic, number) VALUES (?, ?)", ((topic, n) for n in range(count)))
+    return True
+
+
+def delete(db: Connection, topic: str) -> None:
+    db.execute("DELETE FROM topics WHERE name = ?", (topic,))
+
+
+def partitions(db: Connection, *topics: str) -> dict[Place, Partition]:
+    found = {}
+    for topic in dict.fromkeys(topics):
+        query = "SELECT number, id, next FROM partitions WHERE topic = ? ORDER BY number"
+        if not (rows := db.execute(query, (topic,)).fetchall()):
+            raise Unavailable(f"topic {topic} does not exist")
+        found |= {Place(topic, number): Partition(part, end) for number, part, end in rows}
+    return found
+
+
+def locate(db: Connection, places: Sequence[Place]) -> dict[Place, Partition]:
+    found = partitions(db, *(place.topic for place in places))
+    if missing := set(places) - found.keys():
+        raise RunError(f"partition {min(missing)} does not exist")
+    return {place: found[place] for place in places}
+
+
+def offsets_at(db: Connection, topic: str, timestamp: int) -> dict[Place, int]:
+    query = "SELECT position FROM records WHERE part = ? AND timestamp >= ? ORDER BY position LIMIT 1"
+    return {
+        place: (db.execute(query, (part, timestamp)).fetchone() or (end,))[0]
+        for place, (part, end) in partitions(db, topic).items()
+    }
+
+
+def read(db: Connection, ranges: Sequence[tuple[Place, int, int, int]]) -> list[Chunk]:
+    """Take from each (place, partition id, start, end) in turn, until about a megabyte is read."""
+    query = """SELECT key, value, headers, timestamp, position FROM records
+        WHERE part = ? AND position >= ? AND position < ? ORDER BY position"""
+    chunks, room = [], _READ_BYTES
+    for place, part, start, end in ranges:
+        messages: list[Message] = []
+        size = 0
+        rows = db.execute(query, (part, start, end))
+        for key, value, headers, timestamp, offset in rows:
+            messages.append(PlainMessage(key, value, _unpack(headers) if headers else [], timestamp, offset))
+            size += len(key or b"") + len(value or b"") + len(headers or b"") + _ROW_BYTES
+            if size >= room:
+                rows.close()
+                return [*chunks, Chunk(place, messages, offset + 1, size)]
+        chunks.append(Chunk(place, messages, end, size))
+        room -= size
+    return chunks
+
+
+def append(db: Connection, outputs: Sequence[Output]) -> None:
+    for output in outputs:
+        if output.keys:
+            _append(db, output)
+
+
+def _append(db: Connection, output: Output) -> None:
+    if not (info := describe(db, output.topic)):
+        raise Unavailable(f"topic {output.topic} does not exist")
+    if misfits := info.misfits(output):
+        raise RunError(misfits[min(misfits)])
+    if output.partition is not None:
+        locate(db, [Place(output.topic, output.partition)])
+    before = list(partitions(db, output.topic).values())
+    ends = [partition.end for partition in before]
+    timestamps = output.timestamps
+    if info.config.get("message.timestamp.type") == "LogAppendTime":
+        timestamps = [time.time_ns() // 1_000_000] * len(timestamps)
+    rows = []
+    for number, timestamp, key, headers, value in zip(
+        partitions_of(output, info.partitions), timestamps, output.keys, output.headers, output.values
+    ):
+        rows.append((before[number].id, ends[number], timestamp, key, _pack(headers), value))
+        ends[number] += 1
+    db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
+    for partition, end in zip(before, ends):
+        if end != partition.end:
+            db.execute("UPDATE partitions SET next = ? WHERE id = ?", (end, partition.id))
+            if info.compacted:
+                compact(db, partition.id, info.config)
+
+
+def _pack(headers: Headers) -> bytes | None:
+    if not headers:
+        return None
+    return msgspec.msgpack.encode([(name.encode(errors="surrogateescape"), value) for name, value in headers])
+
+
+def _unpack(headers: bytes) -> Headers:
+    return [(name.decode(errors="surrogateescape"), value) for name, value in _decode_headers(headers)]
+
+
+def offsets(db: Connection, group: str) -> dict[Place, int]:
+    query = "SELECT topic, number, position FROM offsets JOIN partitions ON id = part WHERE group_name = ?"
+    return {Place(topic, number): offset for topic, number, offset in db.execute(query, (group,))}
+
+
+def store_offsets(db: Connection, group: str, positions: Mapping[Place, int]) -> None:
+    rows = [(part, group, positions[place]) for place, (part, _) in locate(db, list(positions)).items()]
+    db.executemany("INSERT OR REPLACE INTO offsets VALUES (?, ?, ?)", rows)
+
+
+def forget(db: Connection, group: str) -> None:
+    db.execute("DELETE FROM offsets WHERE group_name = ?", (group,))

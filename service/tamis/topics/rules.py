@@ -1,0 +1,39 @@
+"""Kafka's rules for names, partitions and starting points, which the embedded topics keep too."""
+
+import re
+
+from murmurhash2 import murmurhash2
+
+from tamis.errors import ConfigError
+from tamis.records import Output
+from tamis.topics.contract import Span, Start
+
+_JAVA_SEED = 0x9747B28C
+_TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+
+
+def check_name(topic: str) -> None:
+    if not _TOPIC_NAME.fullmatch(topic):
+        raise ConfigError(
+            f"{topic[:260]!r} cannot name a topic: use 1 to 249 letters, digits, '.', '_' and '-'"
+        )
+
+
+def partitions_of(output: Output, count: int) -> list[int]:
+    """The partition of each record, in a topic that has `count` of them."""
+    if output.partition is not None or count == 1:
+        return [output.partition or 0] * len(output.keys)
+    return [
+        (lane if key is None else murmurhash2(key, _JAVA_SEED) & 0x7FFFFFFF) % count
+        for key, lane in zip(output.keys, output.lanes)
+    ]
+
+
+def first_offset(start: Start, span: Span) -> int:
+    """Where a new group starts, kept inside what the partition holds."""
+    wanted = {
+        "Beginning": span.start + start.value,
+        "End": span.end - start.value,
+        "Offset": start.value,
+    }[start.position]
+    return max(span.start, min(wanted, span.end))
