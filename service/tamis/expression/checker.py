@@ -1,0 +1,129 @@
+"""Resolves names, checks calls and literal patterns, and finds what an expression reads."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tamis.errors import suggestion
+from tamis.expression import operators, regex
+from tamis.expression.functions import FUNCTIONS
+from tamis.expression.syntax import RECORD_VARIABLES, ExpressionError, Kind, Node
+from tamis.expression.values import Fault
+
+_NAMES = {
+    "$": Kind.VALUE,
+    "data": Kind.VALUE,
+    "context": Kind.CONTEXT,
+    **dict.fromkeys(RECORD_VARIABLES, Kind.VARIABLE),
+}
+_OTHER_NAMES = {
+    "true": "write true",
+    "false": "write false",
+    "not": "operators are in lower case",
+    **dict.fromkeys(["null", "none", "nil"], "write null"),
+    **dict.fromkeys(["value", "record", "this", "row", "rowdata"], "the record's value is $"),
+    "_": "_ stands only in the last branch of case(...)",
+}
+_OTHER_FUNCTIONS = {
+    "python": "write Python in a step with `run` or `uses`",
+    **dict.fromkeys(["constant", "enum"], "put constants in the context"),
+    **dict.fromkeys(["len", "length", "length_of", "size", "strlen"], "use size_of"),
+    **dict.fromkeys(["int", "intval", "to_int"], "use parse_int for text, and floor for a number"),
+    **dict.fromkeys(["float", "floatval", "number"], "use parse_float"),
+    **dict.fromkeys(["str", "string"], "use to_str"),
+    **dict.fromkeys(["sum", "avg"], "it belongs in the `values` of an aggregate step"),
+    "trim": "a clean step trims text",
+    "if": "use condition ? a : b",
+}
+
+
+def preparations(node: Node) -> Mapping[int, Callable[[Any], Any]]:
+    """By position, the operands that become a pattern, a format or the like before use."""
+    if node.kind is Kind.CALL:
+        return FUNCTIONS[node.value].prepare
+    return {1: regex.delimited} if node.kind is Kind.BINARY and node.value == "matches" else {}
+
+
+def check(node: Node, text: str, items: frozenset[str] = frozenset()) -> None:
+    """Raises ExpressionError. `items` are the names that the loops around the node give their items."""
+    if node.kind is Kind.NAME:
+        node.kind = _resolved(node, text, items)
+        return
+    if node.kind is Kind.CALL:
+        _check_call(node, text)
+    if node.kind is Kind.CALL and FUNCTIONS[node.value].loop:
+        source, name, *bodies = node.children
+        check(source, text, items)
+        if name.kind is not Kind.NAME or name.value == "$":
+            raise _error(
+                f"wanted a name for the item, such as x: {FUNCTIONS[node.value].signature}", name, text
+            )
+        for child in (name, *bodies):
+            check(child, text, items | {name.value})
+    else:
+        for child in node.children:
+            check(child, text, items)
+    _check_literals(node, text)
+
+
+def _error(message: str, node: Node, text: str) -> ExpressionError:
+    return ExpressionError(message, text, node.start, node.end)
+
+
+def _resolved(node: Node, text: str, items: frozenset[str]) -> Kind:
+    name = node.value
+    if name in items:
+        return Kind.ITEM
+    if name in _NAMES:
+        return _NAMES[name]
+    as_field = f'; write $.{name} for a field, or "{name}" for text'
+    if hyphenated := re.search(r"\.(\w+-)\Z", text[max(0, node.start - 100) : node.start]):
+        fix = f'; read a field with a hyphen as ["{hyphenated[1]}{name}"]'
+    elif name.lower() in _OTHER_NAMES:
+        fix = f"; {_OTHER_NAMES[name.lower()]}"
+    else:
+        close = suggestion(name, [*items, *_NAMES])
+        fix = f"{close} Else{as_field[1:]}" if close else as_field
+    raise _error(f"unknown name {name!r}{fix}", node, text)
+
+
+def _check_call(node: Node, text: str) -> None:
+    name, count = node.value, len(node.children)
+    if not (function := FUNCTIONS.get(name)):
+        known = [*FUNCTIONS, "case", "dict"]
+        fix = f"; {_OTHER_FUNCTIONS[name]}" if name in _OTHER_FUNCTIONS else suggestion(name, known)
+        start = text.index(name, node.start)
+        raise ExpressionError(f"unknown function {name!r}{fix}", text, start, start + len(name))
+    if not function.takes(count):
+        raise _error(f"wanted {function.signature}, got {count} argument{'s' * (count != 1)}", node, text)
+    if name == "exists" and node.children[0].kind is not Kind.ACCESS:
+        raise _error("wanted the path to a field, as in exists($.user.name)", node.children[0], text)
+
+
+def _check_literals(node: Node, text: str) -> None:
+    place = node
+    try:
+        for position, prepare in preparations(node).items():
+            for place in node.children[position : position + 1]:
+                if place.kind is Kind.LITERAL:
+                    prepare(place.value)
+        is_range = node.kind is Kind.BINARY and node.value == ".."
+        if is_range and all(child.kind is Kind.LITERAL for child in node.children):
+            operators.through(*(child.value for child in node.children))
+    except Fault as fault:
+        raise _error(str(fault), place, text) from None
+
+
+def literal_keys(tree: Node, root: Kind) -> list[str]:
+    """The key of every `root.name` and `root["name"]`."""
+    accesses = (node.children for node in tree.walk() if node.kind is Kind.ACCESS)
+    return [key.value for container, key in accesses if container.kind is root and key.is_text()]
+
+
+def fields_read(tree: Node) -> frozenset[str] | None:
+    """None if the expression needs more than some top-level fields, with the absent ones as null."""
+    names = literal_keys(tree, Kind.VALUE)
+    if len(names) < sum(node.kind is Kind.VALUE for node in tree.walk()):
+        return None
+    tested = (node.children[0] for node in tree.walk() if node.kind is Kind.CALL and node.value == "exists")
+    return None if any(path.children[0].kind is Kind.VALUE for path in tested) else frozenset(names)

@@ -1,0 +1,114 @@
+"""Pieces of Python syntax tree, and the function that they make.
+
+Users' text enters the code only as constants. Every name in it is made here, and it has no builtins.
+"""
+
+import ast
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any
+
+from tamis.expression.syntax import Node
+
+_FILENAME = "<expression>"
+
+
+def load(name: str) -> ast.Name:
+    return ast.Name(name, ast.Load())
+
+
+def attribute(owner: ast.expr, name: str) -> ast.Attribute:
+    return ast.Attribute(owner, name, ast.Load())
+
+
+def invoke(function: ast.expr, *arguments: ast.expr) -> ast.Call:
+    return ast.Call(function, list(arguments), [])
+
+
+def compare(left: ast.expr, operator: ast.cmpop, right: ast.expr) -> ast.Compare:
+    return ast.Compare(left, [operator], [right])
+
+
+def negated(test: ast.expr) -> ast.expr:
+    return ast.UnaryOp(ast.Not(), test)
+
+
+def all_of(*tests: ast.expr) -> ast.expr:
+    return ast.BoolOp(ast.And(), list(tests)) if len(tests) > 1 else tests[0]
+
+
+def any_of(*tests: ast.expr) -> ast.expr:
+    return ast.BoolOp(ast.Or(), list(tests)) if len(tests) > 1 else tests[0]
+
+
+def first_true(branches: list[tuple[ast.expr, ast.expr]], default: ast.expr) -> ast.expr:
+    """The result of the first true test. Nested `if`s would overflow Python's compiler on a long list."""
+    if len(branches) == 1:
+        return ast.IfExp(*branches[0], default)
+    boxes = [all_of(test, ast.Tuple([result], ast.Load())) for test, result in branches]
+    return ast.Subscript(any_of(*boxes, ast.Tuple([default], ast.Load())), ast.Constant(0), ast.Load())
+
+
+def closure(parameters: list[str], body: ast.expr) -> ast.Lambda:
+    return ast.Lambda(ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, []), body)
+
+
+class Module:
+    """The names and the table of places for one generated function.
+
+    A call that can fail gets a line number of its own. A traceback then leads back to the part of the
+    expression, at no cost while nothing fails.
+    """
+
+    def __init__(self, root: Node) -> None:
+        self._globals: dict[str, Any] = {"__builtins__": {}}
+        self._places = [root]
+        self._temporaries = 0
+
+    def constant(self, value: Any) -> ast.expr:
+        if value is None or value.__class__ in (bool, int, float, str):
+            return ast.Constant(value)
+        name = f"global_{id(value)}"
+        self._globals[name] = value
+        return load(name)
+
+    def call(self, place: Node, function: Any, *arguments: ast.expr) -> ast.expr:
+        self._places.append(place)
+        call = invoke(self.constant(function), *arguments)
+        call.lineno = call.end_lineno = len(self._places)
+        return call
+
+    def kept(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """Code that evaluates the value, and code that gives it again afterwards."""
+        if isinstance(value, ast.Name | ast.Constant):
+            return value, value
+        self._temporaries += 1
+        name = f"kept_{self._temporaries}"
+        return ast.NamedExpr(ast.Name(name, ast.Store()), value), load(name)
+
+    def function(
+        self, result: ast.expr, setup: dict[str, ast.expr], report: Callable[[Exception, Node], Exception]
+    ) -> Callable[..., Any]:
+        """Compiles `def evaluate(value, record=None)`, which raises only what `report` makes."""
+        places = self._places
+
+        def located(error: Exception) -> Exception:
+            return report(error, places[_last_line(error.__traceback__) - 1])
+
+        failure = ast.Raise(invoke(self.constant(located), load("error")), ast.Constant(None))
+        body: list[ast.stmt] = [ast.Assign([ast.Name(name, ast.Store())], setup[name]) for name in setup]
+        handler = ast.ExceptHandler(self.constant(Exception), "error", [failure])
+        module: Any = ast.parse("def evaluate(value, record=None): pass")  # its fields differ by version
+        module.body[0].body = [ast.Try([*body, ast.Return(result)], [handler], [], [])]
+        exec(compile(ast.fix_missing_locations(module), _FILENAME, "exec"), self._globals)
+        function: Callable[..., Any] = self._globals.pop("evaluate")
+        return function
+
+
+def _last_line(traceback: TracebackType | None) -> int:
+    line = 1
+    while traceback:
+        if traceback.tb_frame.f_code.co_filename == _FILENAME:
+            line = traceback.tb_lineno or 1
+        traceback = traceback.tb_next
+    return line

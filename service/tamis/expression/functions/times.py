@@ -1,0 +1,105 @@
+"""Time"""
+
+import math
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from tamis.expression import sources
+from tamis.expression.dates import DateFormat
+from tamis.expression.functions.declaration import function
+from tamis.expression.values import Fault, is_number, leaves, want_number, want_text
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_DURATION = re.compile(r"([0-9]{1,12}):([0-5]?[0-9]):([0-5]?[0-9])")
+_UNITS: dict[str, Callable[[datetime], int]] = {
+    **{unit: attrgetter(unit) for unit in ("minute", "hour", "day", "month", "year")},
+    "week": lambda moment: moment.isocalendar().week,
+}
+_cached_format = lru_cache(maxsize=64)(DateFormat)
+
+
+def _format(pattern: Any) -> DateFormat:
+    try:
+        return _cached_format(want_text(pattern))
+    except ValueError as error:
+        raise Fault("a valid date format", pattern, fix=str(error)) from None
+
+
+def _unit(name: Any) -> Callable[[datetime], int]:
+    if not isinstance(name, str) or name.lower() not in _UNITS:
+        raise Fault("a unit of time", name, fix=f"the units are {', '.join(_UNITS)}")
+    return _UNITS[name.lower()]
+
+
+def _moment(value: Any) -> datetime | None:
+    """Epoch milliseconds, or ISO text with an offset, in UTC. None for anything else."""
+    try:
+        if is_number(value):
+            return _EPOCH + timedelta(milliseconds=math.floor(value))
+        if isinstance(value, str) and (moment := datetime.fromisoformat(value)).tzinfo:
+            return moment.astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    return None
+
+
+@function("now()", {"now() > 1700000000000": True})
+def now() -> int:
+    """The time in epoch milliseconds. A record that is processed again sees a later one."""
+    return sources.now()
+
+
+@function(
+    "ts_str_to_epoch(text, format)",
+    {'ts_str_to_epoch("2021-01-01", "yyyy-MM-dd")': 1609459200000},
+    prepare={1: _format},
+    effort=30,
+)
+def ts_str_to_epoch(text: Any, date_format: DateFormat) -> int | None:
+    """The text's time in epoch milliseconds. It is read as UTC unless the format has an offset."""
+    return None if text is None else (date_format.parse(want_text(text)) - _EPOCH) // _MILLISECOND
+
+
+@function(
+    "epoch_to_ts_str(milliseconds, format)",
+    {'epoch_to_ts_str(0, "d MMM yyyy HH:mm")': "1 Jan 1970 00:00"},
+    prepare={1: _format},
+    effort=30,
+)
+def epoch_to_ts_str(milliseconds: Any, date_format: DateFormat) -> str | None:
+    """The time as text, in UTC."""
+    if milliseconds is None:
+        return None
+    if moment := _moment(want_number(milliseconds)):
+        return date_format.format(moment)
+    raise Fault("a time in the years 1 to 9999", milliseconds, fix="divide microseconds by 1000")
+
+
+@function("duration_str_to_mills(text)", {'duration_str_to_mills("01:00:05")': 3605000}, effort=4)
+def duration_str_to_mills(text: Any) -> int | None:
+    """`hours:minutes:seconds` in milliseconds."""
+    if text is None:
+        return None
+    if not (match := _DURATION.fullmatch(want_text(text))):
+        raise Fault("hours:minutes:seconds", text, fix="minutes and seconds go up to 59, as in 26:00:05")
+    hours, minutes, seconds = map(int, match.groups())
+    return ((hours * 60 + minutes) * 60 + seconds) * 1000
+
+
+@function(
+    "date_component_eq_any(time, unit, number)",
+    {'date_component_eq_any("2024-03-01T00:30:00+02:00", "hour", 22)': True},
+    prepare={1: _unit},
+    boolean=True,
+    effort=10,
+)
+def date_component_eq_any(times: Any, unit: Callable[[datetime], int], number: Any) -> bool:
+    """Whether the UTC `minute`, `hour`, `day`, `week`, `month` or `year` is that number. `time` is epoch
+    milliseconds, ISO text with an offset, or an array of them."""
+    number = want_number(number)
+    return any(moment and unit(moment) == number for moment in map(_moment, leaves(times)))

@@ -1,0 +1,27 @@
+"""The clock and the dice: the only inputs of an expression that differ from run to run."""
+
+import random
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_frozen: tuple[int, random.Random] | None = None
+
+
+@contextmanager
+def frozen(now_ms: int, seed: int) -> Iterator[None]:
+    """Fixes `now()` and restarts the sequence of `random_long()`, on every thread of the process."""
+    global _frozen
+    before, _frozen = _frozen, (now_ms, random.Random(seed))
+    try:
+        yield
+    finally:
+        _frozen = before
+
+
+def now() -> int:
+    return _frozen[0] if _frozen else time.time_ns() // 1_000_000
+
+
+def random_long() -> int:
+    return (_frozen[1].getrandbits(64) if _frozen else random.getrandbits(64)) - 2**63
