@@ -55,10 +55,10 @@ class Budget:
 
     def call(self, effort: int, operation: Callable[..., Any], *arguments: Any) -> Any:
         """Pays for the arguments before the operation runs, and for what it made afterwards."""
-        for argument in arguments:
-            if isinstance(argument, Regex):
-                effort += argument.size // 8
-        self.spend(_STEPS_PER_CALL + effort * weight(arguments))
+        taken = weight(arguments)
+        self.spend(_STEPS_PER_CALL + effort * taken)
+        if arguments and isinstance(pattern := arguments[-1], Regex):
+            self.spend((taken - len(arguments)) * pattern.size // 8)  # at worst, all of it for each character
         result = operation(*arguments)
         if isinstance(result, str):
             self.spend(len(result) // _CHARACTERS_PER_STEP)

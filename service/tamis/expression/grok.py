@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tamis.errors import suggestion
+from tamis.expression.limits import MAX_CAPTURES
 from tamis.expression.numerals import read_float, read_int
 from tamis.expression.regex import Regex, translated, want_pattern
 from tamis.expression.values import Fault
@@ -73,15 +74,14 @@ _READERS: dict[str | None, Callable[[str], Any]] = {
     "float": read_float,
     "double": read_float,
 }
-_MAX_CAPTURES = 200
 
 
 class Grok(Regex):
     def __init__(self, pattern: str) -> None:
         self._fields: list[tuple[str, Callable[[str], Any]]] = []
         super().__init__(_PIECE.sub(self._expanded, translated(pattern)), capture=True)
-        if self.compiled.groups > _MAX_CAPTURES:
-            raise Fault(f"at most {_MAX_CAPTURES} captures", fix="write (?:...) for a plain group")
+        if self.compiled.groups > MAX_CAPTURES:
+            raise Fault(f"at most {MAX_CAPTURES} captures", fix="write (?:...) for a plain group")
         self._groups = self.compiled.groupindex
 
     def captures(self, text: str) -> dict[str, Any] | None:

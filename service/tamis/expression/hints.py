@@ -46,15 +46,16 @@ def syntax_error(text: str, place: int | None, acceptable: set[str]) -> Expressi
 
 
 def _wanted(acceptable: set[str]) -> str:
-    closers = [closer for name, closer in _CLOSERS.items() if name in acceptable]
     if "PREFIX" in acceptable:
         return 'a value, such as $.name, 12 or "text"'
-    if "OPERATOR" in acceptable:
-        return f"an operator, a comma or {closers[0]}" if closers else "an operator or the end"
     if "NAME" in acceptable:
         return "a field's name"
     if "EQUAL" in acceptable:
         return "= and the field's value"
-    if "COLON" in acceptable and "COMMA" not in acceptable:
+    if acceptable == {"COLON"}:
         return ": and a value"
-    return f"a comma or {closers[0]}" if closers else "the end, or => after a condition of case(...)"
+    if closers := [closer for name, closer in _CLOSERS.items() if name in acceptable]:
+        return f"an operator, a comma or {closers[0]}"
+    if acceptable == {"ARROW"}:
+        return "=> and a result, as in case(a > 1 => x, _ => y)"
+    return "an operator or the end"

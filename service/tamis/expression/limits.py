@@ -21,6 +21,9 @@ MAX_PATTERN = 10_000
 MAX_PATTERN_SIZE = 50_000
 """Instructions in a compiled regular expression."""
 
+MAX_CAPTURES = 200
+"""Groups in a grok pattern."""
+
 MAX_DATE_FORMAT = 200
 """Characters in a date format."""
 

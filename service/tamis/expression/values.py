@@ -5,7 +5,8 @@ goes through `type_name`.
 """
 
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tamis.errors import RecordError
@@ -99,15 +100,18 @@ def detached(value: Any) -> Any:
 
 def leaves(value: Any, *, into_objects: bool = False) -> Iterator[Any]:
     """The scalars in a value, at any depth of arrays, without nulls and in no set order."""
-    pending = [value]
+    pending: list[tuple[Iterable[Any], int]] = [([value], 0)]
     while pending:
-        value = plain(pending.pop())
-        if isinstance(value, list):
-            pending += value
-        elif isinstance(value, dict):
-            pending += value.values() if into_objects else ()
-        elif value is not None:
-            yield value
+        items, depth = pending.pop()
+        if depth > sys.getrecursionlimit():  # an array that holds itself would never end
+            raise RecursionError
+        for item in map(plain, items):
+            if isinstance(item, list):
+                pending.append((item, depth + 1))
+            elif isinstance(item, dict):
+                pending.append((item.values() if into_objects else (), depth + 1))
+            elif item is not None:
+                yield item
 
 
 def as_text(value: Any) -> str:
