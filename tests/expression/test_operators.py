@@ -85,7 +85,7 @@ RULES = {
     "stepping into the wrong thing": [
         ("$.n.a", Fails("an object", "exists")),
         ("$.s[0]", Fails("an array")),
-        ("$.xs.a", Fails("a number to index")),
+        ("$.xs.a", Fails("an object", "got an array", "[0]")),
         ("$.o[0]", Fails("text")),
         ("[exists($.n.a), exists($.xs.a), exists($.xs[2]), exists($.xs[3])]", [False, False, True, False]),
     ],

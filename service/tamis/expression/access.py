@@ -17,8 +17,8 @@ def member(container: Any, key: Any) -> Any:
         wanted = "an array" if is_number(key) else "an object"
         raise Fault(f"{wanted} to read from", container, fix="test the path first with exists(...)")
     if isinstance(key, str):
-        fix = "read one item with [0], or each with arr_foreach(...)"
-        raise Fault("a number to index an array", key, fix=fix)
+        fix = "read one item by a number, as in [0], or each with arr_foreach(...)"
+        raise Fault("an object to read a name from", container, fix=fix)
     index = want_whole(key)
     return container[index] if -len(container) <= index < len(container) else None
 

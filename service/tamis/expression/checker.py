@@ -76,14 +76,12 @@ def _resolved(node: Node, text: str, items: frozenset[str]) -> Kind:
         return Kind.ITEM
     if name in _NAMES:
         return _NAMES[name]
-    as_field = f'; write $.{name} for a field, or "{name}" for text'
     if hyphenated := re.search(r"\.(\w+-)\Z", text[max(0, node.start - 100) : node.start]):
         fix = f'; read a field with a hyphen as ["{hyphenated[1]}{name}"]'
     elif name.lower() in _OTHER_NAMES:
         fix = f"; {_OTHER_NAMES[name.lower()]}"
     else:
-        close = suggestion(name, [*items, *_NAMES])
-        fix = f"{close} Else{as_field[1:]}" if close else as_field
+        fix = f'; write $.{name} for a field, or "{name}" for text' + suggestion(name, [*items, *_NAMES])
     raise _error(f"unknown name {name!r}{fix}", node, text)
 
 
