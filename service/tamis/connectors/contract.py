@@ -66,6 +66,9 @@ class Reader(Protocol):
         asked again if `Unavailable` came before its first batch.
         """
 
+    def notes(self) -> list[str]:
+        """What the user should hear at the end, such as the count of title lines that were skipped."""
+
     def close(self) -> None: ...
 
 

@@ -120,9 +120,9 @@ class FileLookup(FileInput):
         return self
 
     def open(self, home: Path) -> Lookup:
-        from tamis.connectors.files.lookup import load
+        from tamis.connectors.files.lookup import LoadedFile
 
-        return load(self, home)
+        return LoadedFile(self, home)
 
 
 class FileSink(_File):
@@ -146,11 +146,11 @@ class FileSink(_File):
 
     def open(self, home: Path, *, append: bool) -> Writer:
         """`append` is for a sink that is fed from a topic."""
-        from tamis.connectors.files.writer import FileWriter
+        from tamis.connectors.files.writer import open_writer
 
         if append:
             self.check_appendable()
-        return FileWriter(self, home, append=append)
+        return open_writer(self, home, append=append)
 
 
 class _Sql(_Settings):
@@ -223,7 +223,7 @@ class SqlSink(_Sql):
 
         if append:
             self.check_appendable()
-        return SqlWriter(self, home)
+        return SqlWriter(self, home, append=append)
 
 
 def _require_sqlalchemy() -> None:

@@ -1,0 +1,1 @@
+"""CSV, JSON, JSON Lines and lines, in and out."""

@@ -1,0 +1,115 @@
+"""Finds a CSV's delimiter and header from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SAMPLE_LINES = 100
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
+_EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)
+_NUMBER_OR_DATE = re.compile(r"\W?\d[\d\W]*")
+
+
+class AmbiguousDelimiter(Exception):
+    pass
+
+
+class _Row(NamedTuple):
+    start: int
+    end: int
+    cells: list[str]
+    after_blank: bool
+
+    @property
+    def extent(self) -> int:
+        """Its cells up to the last that is filled."""
+        return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
+
+    @property
+    def could_be_names(self) -> bool:
+        return not any(_NUMBER_OR_DATE.fullmatch(cell.strip()) for cell in self.cells)
+
+    @property
+    def is_title(self) -> bool:
+        first = self.cells[0].strip()
+        return self.extent == 1 or first.startswith("#") or (self.extent == 2 and first.endswith(":"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    spaced: bool
+    """A space follows each delimiter, and is no part of the cell."""
+    header: list[str]
+    start: int
+    """How many lines lie above the header."""
+    end: int
+    """How many lines lie above the data."""
+    sample: list[list[str]]
+    rank: tuple[int, ...]
+
+
+def find_layout(lines: Sequence[str], delimiter: str | None) -> Layout | None:
+    """None if the lines hold nothing."""
+    if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
+        lines, delimiter = ["\n", *lines[1:]], delimiter or hint[1]
+    layouts = [layout for each in delimiter or _DELIMITERS if (layout := _layout(lines, each))]
+    tables = sorted((each for each in layouts if len(each.header) > 1), key=lambda each: each.rank)
+    if len(tables) > 1 and tables[-1].rank == tables[-2].rank:
+        raise AmbiguousDelimiter(f"{tables[-2].delimiter!r} or {tables[-1].delimiter!r}")
+    return tables[-1] if tables else next(iter(layouts), None)
+
+
+def _layout(lines: Sequence[str], delimiter: str) -> Layout | None:
+    rows = _filled_rows(lines, delimiter)
+    if not rows:
+        return None
+    header, *data = rows[_header_index(rows) :]
+    text = "".join(lines[header.start : header.end]).rstrip()
+    spaced = 0 < text.count(delimiter) == text.count(delimiter + " ")
+    fitting = sum(row.extent <= len(header.cells) <= len(row.cells) for row in data)
+    rank = (
+        2 * fitting >= len(data),
+        bool(data) and not data[0].after_blank,
+        header.could_be_names,
+        -header.start,
+        (fitting + 1) * len(header.cells),
+    )
+    names = [cell.strip() for cell in header.cells]
+    return Layout(delimiter, spaced, names, header.start, header.end, [row.cells for row in data], rank)
+
+
+def _filled_rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
+    rows: list[_Row] = []
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+    start = 0
+    for cells in reader:
+        if "".join(cells).strip():
+            rows.append(_Row(start, reader.line_num, cells, bool(rows) and rows[-1].end < start))
+        start = reader.line_num
+    return rows
+
+
+def _header_index(rows: list[_Row]) -> int:
+    """The first row as wide as the table, if all that is above it is plainly no part of the table.
+
+    In doubt it is the very first row: the rows that do not fit it are then refused, where all can see.
+    """
+    width = usual(len(row.cells) for row in rows)
+    extent = usual(sorted((row.extent for row in rows if len(row.cells) == width), reverse=True))
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if row.extent >= extent:
+            titles = all(above.is_title for above in rows[:index])
+            padded = all(len(above.cells) == len(row.cells) for above in rows[:index])
+            signs = titles + row.could_be_names + (row.after_blank or (titles and padded))
+            return index if signs >= 2 else 0
+    return 0
+
+
+def usual(numbers: Iterable[int]) -> int:
+    """The most frequent; of those, the first."""
+    return Counter(numbers).most_common(1)[0][0]

@@ -1,0 +1,48 @@
+"""Formats with one record a line. No line is parsed here."""
+
+from collections.abc import Iterator
+
+from tamis.connectors.contract import Fault, Rows
+from tamis.connectors.files.source import ROW_LIMIT, LineTooLong, Source, is_utf8
+from tamis.errors import RunError
+
+
+def read_lines(source: Source, *, keep_blank: bool) -> Iterator[Rows]:
+    first = 1
+    try:
+        for block in source.blocks():
+            lines = _split(block)
+            numbers = range(first, first + len(lines))
+            first += len(lines)
+            if is_utf8(block) and (keep_blank or not _may_have_blank(lines)):
+                yield Rows(lines, numbers)
+            else:
+                yield _sift(source, lines, numbers, keep_blank)
+    except LineTooLong:
+        raise RunError(f"{source.name}: line {first} is longer than {ROW_LIMIT}") from None
+
+
+def _split(block: bytes) -> list[bytes]:
+    """What `splitlines` gives, sooner."""
+    if b"\r" in block:
+        return block.splitlines()
+    lines = block.split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
+
+
+def _may_have_blank(lines: list[bytes]) -> bool:
+    return not all(lines) or any(map(bytes.isspace, lines))
+
+
+def _sift(source: Source, lines: list[bytes], numbers: range, keep_blank: bool) -> Rows:
+    kept: list[int] = []
+    rows = Rows(numbers=kept)
+    for number, line in zip(numbers, lines):
+        if not is_utf8(line):
+            rows.faults.append(Fault(number, line, source.wrong_encoding))
+        elif keep_blank or line.strip():
+            rows.payloads.append(line)
+            kept.append(number)
+    return rows

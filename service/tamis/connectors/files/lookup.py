@@ -1,0 +1,46 @@
+"""A file as a lookup: read whole, once."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tamis.coercion import without_value
+from tamis.connectors.files.reader import FileReader
+from tamis.connectors.index import KeyedIndex
+from tamis.connectors.keys import Key, check_columns
+from tamis.connectors.settings import FileInput
+from tamis.errors import RecordError, RunError
+
+
+class LoadedFile:
+    """A faulty row stops the load: without it, a join would give wrong answers in silence."""
+
+    def __init__(self, settings: FileInput, home: Path) -> None:
+        with closing(FileReader(settings, home)) as reader:
+            self._name = reader.name
+            self._unit = "value" if settings.file_format == "json" else "line"
+            self._index = KeyedIndex(reader.name)
+            for rows in reader.batches():
+                if rows.faults:
+                    raise self._faulty(rows.faults[0].number, rows.faults[0].reason)
+                for number, payload in zip(rows.numbers, rows.payloads):
+                    try:
+                        self._index.put(number, payload)
+                    except RecordError as error:
+                        raise self._faulty(number, str(error)) from None
+            self._columns = reader.header or self._index.columns()
+
+    def columns(self) -> Sequence[str] | None:
+        return self._columns
+
+    def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
+        if self._columns:
+            check_columns(self._name, columns, self._columns)
+        return self._index.fetch(columns, keys)
+
+    def close(self) -> None:
+        self._index.close()
+
+    def _faulty(self, number: int, reason: str) -> RunError:
+        return RunError(f"the lookup {self._name}: {self._unit} {number}: {without_value(reason)}")

@@ -1,0 +1,187 @@
+"""Where a file sink's bytes go. These raise OSError."""
+
+import fcntl
+import os
+import secrets
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from tamis.connectors.files.source import MAX_ROW_BYTES
+from tamis.errors import RecordError, RunError
+from tamis.formats import json
+
+_MARK_VERSION = b"1"
+
+
+class Target:
+    """A stream, such as standard output, which takes bytes as they come."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = file
+
+    @classmethod
+    def standard_output(cls) -> "Target":
+        sys.stdout.flush()
+        return cls(open(1, "wb", closefd=False))
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Held around `start` and `write`, where other processes may write too."""
+        yield
+
+    def start(self) -> bytes:
+        """The first bytes that others have written."""
+        return b""
+
+    def write(self, data: bytes) -> None:
+        self.file.write(data)
+        self.file.flush()
+
+    def flush(self) -> None:
+        self.file.flush()
+
+    def finish(self) -> None:
+        self.file.close()
+
+    def abort(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+
+
+class WholeFile(Target):
+    """It has no name until `finish`, so a killed process leaves nothing behind."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        super().__init__(self._nameless())
+
+    def start_again(self) -> BinaryIO:
+        """Gives what was written so far, for the caller to read and close."""
+        written, self.file = self.file, self._nameless()
+        written.seek(0)
+        return written
+
+    def flush(self) -> None:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+
+    def finish(self) -> None:
+        self.flush()
+        hidden = self._path.with_name(f".tamis-{secrets.token_hex(8)}")
+        try:
+            self._give_name(hidden)
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._path, hidden)
+            hidden.replace(self._path)
+        finally:
+            hidden.unlink(missing_ok=True)
+        with _folder(self._path) as folder:
+            os.fsync(folder)
+        self.file.close()
+
+    def _nameless(self) -> BinaryIO:
+        try:
+            return os.fdopen(os.open(self._path.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
+        except (AttributeError, OSError):  # only Linux has O_TMPFILE, and not on every file system
+            return tempfile.TemporaryFile(dir=self._path.parent)
+
+    def _give_name(self, path: Path) -> None:
+        try:
+            with _folder(path) as folder:
+                os.link(f"/proc/self/fd/{self.file.fileno()}", path.name, dst_dir_fd=folder)
+        except OSError:
+            self.file.seek(0)
+            with path.open("xb") as copy:
+                shutil.copyfileobj(self.file, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+
+
+class AppendedFile(Target):
+    """Workers take turns by a lock. Each write is durable when it returns.
+
+    While one is under way, a mark beside the file holds its first and last position. So the next writer
+    can cut off a write that a crash tore, even inside a quoted cell, and leaves alone a last line that a
+    person saved without a line end.
+    """
+
+    def __init__(self, path: Path, line_end: bytes, *, holds_json: bool) -> None:
+        super().__init__(path.open("a+b", buffering=0))
+        self._path = path
+        self._mark = path.with_name(f".{path.name}.appending")
+        self._line_end = line_end
+        self._holds_json = holds_json
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self.file.fileno())):
+            self.file.close()  # it was rotated or removed
+            self.file = self._path.open("a+b", buffering=0)
+        fcntl.flock(self.file, fcntl.LOCK_EX)
+        try:
+            self._undo_torn_write()
+            self._end_last_line()
+            yield
+        finally:
+            fcntl.flock(self.file, fcntl.LOCK_UN)
+
+    def start(self) -> bytes:
+        return os.pread(self.file.fileno(), 1 << 18, 0)
+
+    def write(self, data: bytes) -> None:
+        size = self._size()
+        with self._mark.open("wb", buffering=0) as mark, _folder(self._path) as folder:
+            mark.write(b"%s %d %d" % (_MARK_VERSION, size, size + len(data)))
+            os.fsync(mark.fileno())
+            os.fsync(folder)
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self.file.write(rest) :]
+        os.fsync(self.file.fileno())
+        self._mark.unlink()
+
+    def _size(self) -> int:
+        return os.fstat(self.file.fileno()).st_size
+
+    def _undo_torn_write(self) -> None:
+        if not self._mark.exists():
+            return
+        if fields := self._mark.read_bytes().split():
+            if fields[0] != _MARK_VERSION or len(fields) != 3:
+                raise RunError(f"{self._mark} was written by another version of tamis; use that version")
+            if int(fields[1]) < self._size() < int(fields[2]):
+                self.file.truncate(int(fields[1]))
+        self._mark.unlink()
+
+    def _end_last_line(self) -> None:
+        size, width = self._size(), len(self._line_end)
+        if not size or os.pread(self.file.fileno(), width, max(0, size - width)) == self._line_end:
+            return
+        if self._holds_json and (torn := self._torn_json(size)):
+            self.file.truncate(size - torn)
+        else:
+            self.file.write(self._line_end)
+
+    def _torn_json(self, size: int) -> int:
+        """The length of the last line, if it is the start of a JSON object or array and no more."""
+        tail = os.pread(self.file.fileno(), MAX_ROW_BYTES, max(0, size - MAX_ROW_BYTES))
+        line = tail.rpartition(b"\n")[2]
+        try:
+            json.decode(line)
+        except RecordError as error:
+            return len(line) if line.startswith((b"{", b"[")) and "truncated" in str(error) else 0
+        return 0
+
+
+@contextmanager
+def _folder(path: Path) -> Iterator[int]:
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        yield folder
+    finally:
+        os.close(folder)

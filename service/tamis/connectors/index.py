@@ -1,0 +1,100 @@
+"""Rows in memory, found by the values of any of their columns."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from tamis.connectors.keys import Key, check_kind, identity, kind_of, kinds_in
+from tamis.errors import RecordError, RunError
+from tamis.formats import json
+
+MAX_BYTES = 512 << 20
+"""Of one lookup: its rows as JSON, plus `ROW_OVERHEAD` for each."""
+ROW_OVERHEAD = 400
+
+
+class _ByColumns:
+    """The ids of the rows for each key, and the kinds of value in each key column."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = columns
+        self.ids: dict[Hashable, dict[Hashable, None]] = {}
+        self.kinds: list[Counter[str]] = [Counter() for _ in columns]
+
+    def add(self, row_id: Hashable, row: dict[str, Any]) -> None:
+        if (key := self._count(row, 1)) is not None:
+            self.ids.setdefault(key, {})[row_id] = None
+
+    def remove(self, row_id: Hashable, row: dict[str, Any]) -> None:
+        if (key := self._count(row, -1)) is not None:
+            del self.ids[key][row_id]
+            if not self.ids[key]:
+                del self.ids[key]
+
+    def _count(self, row: dict[str, Any], change: int) -> Hashable | None:
+        values = list(map(row.get, self.columns))
+        for kinds, value in zip(self.kinds, values):
+            if value is not None:
+                kinds[kind_of(value)] += change
+        return identity(values)
+
+
+class KeyedIndex:
+    """A `Lookup` that is filled by `put`. Rows are held as JSON, which is several times smaller.
+
+    Not safe for two threads at once. The rows of a key come in the order in which they were last put.
+    """
+
+    def __init__(self, name: str, *, max_bytes: int = MAX_BYTES) -> None:
+        self._name = name
+        self._max_bytes = max_bytes
+        self._bytes = 0
+        self._payloads: dict[Hashable, bytes] = {}
+        self._columns: dict[str, None] = {}
+        self._indexes: dict[tuple[str, ...], _ByColumns] = {}
+
+    def put(self, row_id: Hashable, payload: bytes) -> None:
+        """Add or replace a row. Raises RecordError unless it is a JSON object, RunError past the limit."""
+        if not isinstance(row := json.decode(payload), dict):
+            raise RecordError("a lookup's row must be a JSON object")
+        self.remove(row_id)
+        if self._bytes + len(payload) + ROW_OVERHEAD > self._max_bytes:
+            raise RunError(
+                f"{self._name} is too large for a lookup in memory (the limit is {self._max_bytes >> 20} MiB)"
+                "; put it in a SQL table"
+            )
+        self._bytes += len(payload) + ROW_OVERHEAD
+        self._payloads[row_id] = payload
+        self._columns.update(dict.fromkeys(row))
+        for index in self._indexes.values():
+            index.add(row_id, row)
+
+    def remove(self, row_id: Hashable) -> None:
+        if (payload := self._payloads.pop(row_id, None)) is not None:
+            self._bytes -= len(payload) + ROW_OVERHEAD
+            for index in self._indexes.values():
+                index.remove(row_id, json.decode(payload))
+
+    def columns(self) -> Sequence[str] | None:
+        """Those of every row that was ever put."""
+        return list(self._columns) or None
+
+    def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
+        index = self._index(tuple(columns))
+        for position, column in enumerate(columns):
+            for kind in kinds_in(keys, position):
+                check_kind(column, kind, +index.kinds[position])
+        row_ids = (row_id for key in dict.fromkeys(map(identity, keys)) for row_id in index.ids.get(key, ()))
+        return json.decode_all([self._payloads[row_id] for row_id in row_ids])
+
+    def close(self) -> None:
+        self._payloads.clear()
+        self._indexes.clear()
+
+    def _index(self, columns: tuple[str, ...]) -> _ByColumns:
+        if columns not in self._indexes:
+            index = _ByColumns(columns)
+            for row_id, payload in self._payloads.items():
+                index.add(row_id, json.decode(payload))
+            self._indexes[columns] = index
+        return self._indexes[columns]

@@ -1,0 +1,65 @@
+"""When two join keys are equal: 1 and 1.0 are; 1, "1" and true are not."""
+
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from tamis.errors import ConfigError, RecordError, suggestion
+from tamis.formats.json import ExactFloat
+
+TEXT, NUMBER, BOOLEAN, NESTED = "text", "a number", "a boolean", "an array or an object"
+Key = tuple[Any, ...]
+
+
+def kind_of(value: Any) -> str:
+    """Of a JSON value other than null."""
+    if isinstance(value, str):
+        return TEXT
+    if isinstance(value, bool):
+        return BOOLEAN
+    return NUMBER if isinstance(value, int | float) else NESTED
+
+
+def exact(number: float) -> Decimal:
+    """The number as JSON writes it, which for a float is not its binary value."""
+    try:
+        return Decimal(number.text if isinstance(number, ExactFloat) else str(number))
+    except InvalidOperation:
+        raise RecordError("a number's exponent is out of range") from None
+
+
+def identity(key: Iterable[Any]) -> Hashable | None:
+    """Equal for equal keys. None for a key that matches nothing: it has a null, an array or an object."""
+    parts: list[Hashable] = []
+    for value in key:
+        if type(value) is str or type(value) is int:
+            parts.append(value)
+        elif isinstance(value, bool):
+            parts.append((value,))
+        elif isinstance(value, float):
+            parts.append(exact(value))
+        else:
+            return None
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def kinds_in(keys: Sequence[Key], position: int) -> list[str]:
+    one_of_each_type = {type(key[position]): key[position] for key in keys}
+    return sorted({kind_of(value) for value in one_of_each_type.values() if value is not None})
+
+
+def check_kind(column: str, asked: str, held: Collection[str]) -> None:
+    """`held` is empty for a column without values, which any key may be asked of."""
+    if asked == NESTED:
+        raise RecordError(f"the key for the lookup's column {column!r} is {NESTED}")
+    if held and asked not in held:
+        raise RecordError(
+            f"the key is {asked}, and the lookup's column {column!r} holds {' or '.join(sorted(held))}; "
+            "give them one type, with `coerce` or `schema`"
+        )
+
+
+def check_columns(lookup: str, asked: Sequence[str], known: Collection[str]) -> None:
+    for column in asked:
+        if column not in known:
+            raise ConfigError(f"{lookup} has no column {column!r}{suggestion(column, known)}")

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL, as source, sink and lookup."""

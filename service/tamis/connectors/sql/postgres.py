@@ -1,0 +1,180 @@
+"""PostgreSQL. The server itself writes rows as JSON, which keeps every digit of every type."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from tamis.connectors.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, exact, kind_of, kinds_in
+from tamis.connectors.sql.database import OURS, Column, Database, Relation
+from tamis.connectors.sql.numbers import as_double, as_int64
+from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, is_single, kind_held
+from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
+from tamis.secrets import scrub
+
+# A server that vanishes without closing its socket is noticed in about half a minute.
+_CONNECTION_DEFAULTS = {
+    "application_name": "tamis",
+    "connect_timeout": "10",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+_SESSION = "SET timezone = 'UTC'; SET extra_float_digits = 1; SET lock_timeout = '10s'"
+_MAX_NAME_BYTES = 63
+_MAX_COLUMNS = 1600
+_SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+_ARRAY = fit_for("text[]")
+# SQLSTATE classes and codes, from the manual's appendix A.
+_OUTAGES = ("08", "40", "53", "55P03", "57")
+_READ_ONLY = "25006"
+_ROW_FAULTS = ("22", "23", "44", "54000", "P0")
+_WRONG_STATEMENTS = ("0A", "3F", "42", _READ_ONLY)
+# A refused connection comes without its SQLSTATE.
+_REFUSED_FOR_GOOD = re.compile(
+    r"authentication failed|no password supplied|pg_hba\.conf|does not exist|permission denied"
+    r"|not permitted to log in|invalid .*(?:option|value)|certificate|does not support SSL"
+)
+_COLUMNS = """
+    SELECT attname,
+        CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod)
+            ELSE format_type(atttypid, atttypmod) END,
+        attnotnull AND NOT atthasdef AND attidentity = ''
+    FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
+    WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
+
+
+class Postgres(Database):
+    placeholder = "%s"
+
+    def __init__(self, url: URL, *, writing: bool) -> None:
+        if "@" in (url.host or ""):  # the rest of a password, which must not be shown as the host
+            raise ConfigError("in `url`, write an @ of the password as %40")
+        self._writing = writing
+        query = {**_CONNECTION_DEFAULTS, **url.query, "client_encoding": "utf8"}
+        try:
+            engine = create_engine(
+                url.set(drivername="postgresql+psycopg", query=query),
+                pool_pre_ping=True,
+                connect_args={"prepare_threshold": None},  # a plan for any keys is worse than one for these
+            )
+        except ImportError:
+            raise ConfigError("PostgreSQL needs an extra: pip install 'tamis[postgres]'") from None
+        except ArgumentError:
+            raise ConfigError("the options in `url` are not valid for PostgreSQL") from None
+        event.listen(engine, "connect", self._start_session)
+        port = f":{url.port}" if url.port else ""
+        super().__init__(engine, f"PostgreSQL at {url.host or 'localhost'}{port}/{url.database or ''}")
+
+    def _start_session(self, driver: Any, _: Any) -> None:
+        driver.execute(_SESSION)
+        driver.commit()
+        driver.read_only = None if self._writing else True
+
+    def refusal(self, error: DBAPIError) -> str | None:
+        return scrub(_message(error)) if _state(error).startswith(_ROW_FAULTS) else None
+
+    def failure(self, error: DBAPIError) -> TamisError:
+        state, message = _state(error), scrub(f"{self.name}: {_message(error)}")
+        if not state:
+            return self.cannot(_message(error)) if _REFUSED_FOR_GOOD.search(message) else Unavailable(message)
+        if state.startswith(_OUTAGES) or (state == _READ_ONLY and self._writing):  # as during a failover
+            return Unavailable(message)
+        if state == "42P10" and self._writing:
+            return ConfigError(f"{self.name}: `key` must be the table's primary key, or have a unique index")
+        if state.startswith(_WRONG_STATEMENTS):
+            return ConfigError(message)
+        return self.cannot(f"{type(error.orig).__name__} (SQLSTATE {state}); the server's log has more")
+
+    def column_types(self, connection: Connection, sql: str, table: str | None) -> list[tuple[str, str]]:
+        with connection.exec_driver_sql(f"SELECT * FROM {sql} LIMIT 0") as empty:
+            described = [column[:2] for column in empty.cursor.description or ()]
+        named = "SELECT format_type(oid, -1) FROM unnest(%s::oid[]) WITH ORDINALITY AS t(oid, n) ORDER BY n"
+        types = connection.exec_driver_sql(named, ([oid for _, oid in described],)).scalars()
+        return list(zip((name for name, _ in described), types))
+
+    def select(self, relation: Relation) -> str:
+        return f"SELECT to_json(tamis_row.*)::text FROM {relation.sql}"
+
+    def payload(self, relation: Relation, row: Sequence[Any]) -> bytes:
+        return str(row[0]).encode()
+
+    def conditions(
+        self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]
+    ) -> Iterator[tuple[str, tuple[Any, ...]]]:
+        """One array a column, in the column's own type, so that its index serves any number of keys."""
+        types = [relation.types[column] for column in columns]
+        for position, column in enumerate(columns):
+            for kind in kinds_in(keys, position):
+                check_kind(column, kind, [kind_held(types[position])])
+        bound = [key for key in (tuple(map(_bind_key, key, types)) for key in keys) if None not in key]
+        if not bound:
+            return
+        arrays = [f"%s::{'bigint' if each in INTEGERS else each.replace('%', '%%')}[]" for each in types]
+        test = (
+            f"= ANY({arrays[0]})" if len(arrays) == 1 else f"IN (SELECT * FROM unnest({', '.join(arrays)}))"
+        )
+        yield f"({self.quote_all(columns)}) {test}", tuple(map(_ARRAY, map(list, zip(*bound))))
+
+    def begin_writing(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")  # or one row could fail the commit
+
+    def lock_definition(self, connection: Connection, table: str) -> None:
+        connection.exec_driver_sql("SELECT pg_advisory_xact_lock(hashtext(%s))", (f"tamis {table}",))
+
+    def columns(self, connection: Connection, table: str) -> list[Column]:
+        found = connection.exec_driver_sql(_COLUMNS, (self._as_parameter(table),))
+        return [Column(name, fit_for(declared), required) for name, declared, required in found]
+
+    def is_ours(self, connection: Connection, table: str) -> bool:
+        sql = "SELECT obj_description(to_regclass(%s), 'pg_class')"
+        return bool(connection.exec_driver_sql(sql, (self._as_parameter(table),)).scalar() == OURS)
+
+    def create(self, connection: Connection, table: str, definitions: Sequence[str]) -> None:
+        connection.exec_driver_sql(f"CREATE TABLE {self.quote_table(table)} ({', '.join(definitions)})")
+        connection.exec_driver_sql(f"COMMENT ON TABLE {self.quote_table(table)} IS '{OURS}'")
+
+    def type_for(self, value: Any, *, is_key: bool) -> str | None:
+        """Numbers get `numeric`: a first value of 5 does not promise that the next is not 5.5."""
+        if value is None:
+            return None
+        if is_key and type(value) is int and abs(value) < 2**63:
+            return "bigint"
+        return {TEXT: "text", NUMBER: "numeric", BOOLEAN: "boolean", NESTED: "jsonb"}[kind_of(value)]
+
+    def check_name(self, name: str, columns: int) -> None:
+        if not 0 < len(name.encode()) <= _MAX_NAME_BYTES or "\0" in name or name in _SYSTEM_COLUMNS:
+            raise RecordError(f"the field {name!r} cannot name a column in PostgreSQL; rename it")
+        if columns >= _MAX_COLUMNS:
+            raise RecordError(f"its fields would give the table more than {_MAX_COLUMNS} columns")
+
+    def _as_parameter(self, table: str) -> str:
+        return self.quote_table(table).replace("%%", "%")
+
+
+def _state(error: DBAPIError) -> str:
+    return getattr(error.orig, "sqlstate", None) or ""
+
+
+def _message(error: DBAPIError) -> str:
+    """Without the server's detail, which shows the row."""
+    primary = getattr(getattr(error.orig, "diag", None), "message_primary", None)
+    return str(primary or error.orig).partition("\n")[0]
+
+
+def _bind_key(value: Any, declared: str) -> Any:
+    """None for a value that no row of this type can have."""
+    if isinstance(value, str):
+        return None if "\0" in value else value
+    if isinstance(value, bool) or (type(value) is int and abs(value) < 2**24):
+        return value
+    number = exact(value)
+    if declared in INTEGERS:
+        return as_int64(number)
+    if declared == "real":
+        return value if is_single(number) else None
+    return value if declared == "numeric" else as_double(number)

@@ -1,0 +1,76 @@
+"""A table or a query as a source."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from tamis.connectors.batching import cut
+from tamis.connectors.contract import BATCH_BYTES, BATCH_ROWS, Fault, Rows
+from tamis.connectors.settings import SqlInput
+from tamis.connectors.sql.database import Database, Relation
+from tamis.errors import RecordError, RunError
+
+
+class SqlReader:
+    """The rows stream into a nameless temporary file before the first is given.
+
+    So they are one snapshot, an outage midway only starts the query again, and no lock is held while
+    slow steps run or a sink writes to the same database.
+    """
+
+    is_text = False
+
+    def __init__(self, settings: SqlInput, home: Path) -> None:
+        self._settings = settings
+        self._database = Database.at(settings.url, home, writing=False)
+        self.name = f"{settings.table or 'the query'} in {self._database.name}"
+        self.size: int | None = None
+
+    def fingerprint(self) -> str | None:
+        return None
+
+    def batches(self, *, after: int = 0, rows: int = BATCH_ROWS, size: int = BATCH_BYTES) -> Iterator[Rows]:
+        try:
+            with tempfile.TemporaryFile() as spool:
+                count = self._fill(spool)
+                self.size = spool.tell()
+                spool.seek(0)
+                for _ in range(count):
+                    found: Rows = pickle.load(spool)
+                    found.bytes_read = spool.tell()
+                    yield from cut(found, after=after, rows=rows, size=size)
+        except OSError as error:
+            raise RunError(f"no room for {self.name} in the folder TMPDIR names: {error.strerror}") from None
+
+    def notes(self) -> list[str]:
+        return []
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _fill(self, spool: IO[bytes]) -> int:
+        with self._database.connect() as connection:
+            relation = self._database.relation(connection, self._settings)
+            sql = self._database.select(relation) + relation.order
+            count, first, wanted = 0, 1, 8
+            with connection.exec_driver_sql(sql, execution_options={"stream_results": True}) as result:
+                while fetched := result.fetchmany(wanted):
+                    start = spool.tell()
+                    pickle.dump(self._rows(relation, fetched, first), spool)
+                    count, first = count + 1, first + len(fetched)
+                    fitting = len(fetched) * BATCH_BYTES // (spool.tell() - start)
+                    wanted = max(1, min(fitting, 8 * wanted, BATCH_ROWS))
+            return count
+
+    def _rows(self, relation: Relation, fetched: Sequence[Sequence[Any]], first: int) -> Rows:
+        numbers: list[int] = []
+        rows = Rows(numbers=numbers)
+        for number, row in enumerate(fetched, first):
+            try:
+                rows.payloads.append(self._database.payload(relation, row))
+                numbers.append(number)
+            except RecordError as error:
+                rows.faults.append(Fault(number, repr(dict(zip(relation.types, row))).encode(), str(error)))
+        return rows

@@ -1,0 +1,34 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.support.postgres import postgres  # noqa: F401
+
+
+class SqliteFile:
+    url = "sqlite:///shop.db"
+
+    def __init__(self, home):
+        self.path = home / "shop.db"
+
+    def execute(self, sql):
+        with closing(sqlite3.connect(self.path)) as connection, connection:
+            return connection.execute(sql).fetchall()
+
+
+@pytest.fixture
+def sqlite(tmp_path):
+    return SqliteFile(tmp_path)
+
+
+@pytest.fixture
+def pg(postgres):  # noqa: F811
+    postgres.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return postgres
+
+
+@pytest.fixture(params=["sqlite", "pg"])
+def db(request):
+    """Each kind of database in turn, empty."""
+    return request.getfixturevalue(request.param)

@@ -1,0 +1,128 @@
+import csv
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from sqlalchemy import Engine, event
+
+from tamis.connectors.index import KeyedIndex
+from tamis.connectors.settings import FileLookup, SqlLookup, SqlSink
+from tamis.errors import ConfigError, RecordError, RunError
+from tamis.formats import json
+from tests.support.machine import shared
+
+BIG = 2**62
+ROWS = [
+    {"id": 1, "land": "FR", "n": BIG, "rate": 0.1, "open": True},
+    {"id": 2, "land": "FR", "n": BIG + 1, "rate": 2.0, "open": False},
+    {"id": 3, "land": "fr", "n": 1, "rate": None, "open": None},
+    {"id": 4, "land": None, "n": 1, "rate": 0.5, "open": None},
+]
+
+
+@pytest.fixture(params=["file", "sqlite", "pg"])
+def lookup_of(request, tmp_path):
+    def make(rows):
+        payloads = list(map(json.encode, rows))
+        if request.param == "file":
+            (tmp_path / "t.jsonl").write_bytes(b"\n".join(payloads))
+            lookup = FileLookup(type="file", path="t.jsonl").open(tmp_path)
+        else:
+            settings = {"type": "sql", "url": request.getfixturevalue(request.param).url, "table": "t"}
+            writer = SqlSink(**settings, key=["id"]).open(tmp_path, append=False)
+            assert writer.write([None] * len(rows), payloads) == {}
+            writer.finish()
+            lookup = SqlLookup(**settings).open(tmp_path)
+        request.addfinalizer(lookup.close)
+        return lookup
+
+    return make
+
+
+def ids(lookup, columns, *keys):
+    return [row["id"] for row in lookup.fetch(columns, keys)]
+
+
+def test_every_kind_of_lookup_matches_alike(lookup_of):
+    lookup = lookup_of(ROWS)
+    assert lookup.columns() == list(ROWS[0])
+    assert lookup.fetch(["land"], [("FR",), ("FR",), (None,), ("'\"{,}\0",), ("NULL",)]) == ROWS[:2]
+    assert ids(lookup, ["n"], (BIG + 1,), (10**30,)) == [2]
+    assert ids(lookup, ["id"], (1.0,), (2.5,), (10**30,)) == [1]
+    assert sorted(ids(lookup, ["rate"], (0.1,), (2,), (json.number("0.50000000000000000001"),))) == [1, 2]
+    assert ids(lookup, ["open"], (False,)) == [2]
+    assert ids(lookup, ["land", "n"], ("FR", 1), ("fr", BIG), ("fr", 1), (None, 1)) == [3]
+    assert ids(lookup, ["id"]) == []
+
+
+def test_keys_of_another_kind_and_unknown_columns_are_reported(lookup_of):
+    lookup = lookup_of(ROWS)
+    for column, key in [("id", "1"), ("land", 1), ("id", True), ("id", [1])]:
+        with pytest.raises(RecordError, match=f"column '{column}'"):
+            lookup.fetch([column], [(key,)])
+    with pytest.raises(ConfigError, match="did you mean 'land'"):
+        lookup.fetch(["lands"], [("FR",)])
+
+
+def test_more_keys_than_a_statement_has_parameters(lookup_of):
+    assert sorted(ids(lookup_of(ROWS), ["n", "id"], *((1, n) for n in range(33000, 0, -1)))) == [3, 4]
+
+
+@pytest.mark.parametrize("columns", [["a"], ["a", "b"]])
+def test_a_batch_is_one_query_that_uses_the_index(db, tmp_path, columns):
+    db.execute("CREATE TABLE t (a integer, b varchar(9), c text, PRIMARY KEY (a, b))")
+    series = "WITH RECURSIVE s(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < 20000)"
+    db.execute(f"{series} INSERT INTO t SELECT n, 'x', 'c' FROM s")
+    db.execute("ANALYZE")
+    explain = "EXPLAIN QUERY PLAN " if db.url.startswith("sqlite") else "EXPLAIN "
+    plans = []
+
+    def record(connection, cursor, sql, parameters, *_):
+        plans.append(str(cursor.connection.execute(explain + sql, parameters).fetchall()))
+
+    keys = [(n, "x")[: len(columns)] for n in range(1, 11)]
+    with closing(SqlLookup(type="sql", url=db.url, table="t").open(tmp_path)) as lookup:
+        lookup.fetch(columns, keys[:1])
+        event.listen(Engine, "before_cursor_execute", record)
+        try:
+            assert len(lookup.fetch(columns, keys)) == 10
+        finally:
+            event.remove(Engine, "before_cursor_execute", record)
+    [plan] = plans
+    assert "SEARCH tamis_row USING INDEX" in plan or "Index Cond" in plan
+
+
+def test_a_query_as_lookup_has_a_stable_order(db, tmp_path):
+    db.execute("CREATE TABLE t (k text, id integer)")
+    db.execute("INSERT INTO t VALUES ('a%', 2), ('a%', 1), ('b', 3)")
+    settings = SqlLookup(type="sql", url=db.url, query="SELECT * FROM t WHERE k LIKE 'a%'")
+    with closing(settings.open(tmp_path)) as lookup:
+        assert ids(lookup, ["k"], ("b",), ("a%",)) == [1, 2]
+
+
+def test_big_mac_rows_find_their_currencies(tmp_path):
+    with shared("data/big-mac-prices.csv").open(encoding="utf-8") as file:
+        codes = [row["currency_code"] for row in csv.DictReader(file)]
+    lookup = FileLookup(type="file", path=str(shared("data/currency-codes.csv"))).open(tmp_path)
+    matches = Counter(row["AlphabeticCode"] for row in lookup.fetch(["AlphabeticCode"], list(zip(codes))))
+    assert sum(matches[code] for code in codes) == 21207
+
+
+def test_a_faulty_row_stops_a_file_lookup_without_showing_it(tmp_path):
+    (tmp_path / "t.csv").write_text("id,name\n1,a\nprivate,b\n")
+    with pytest.raises(RunError, match=r"line 3: id: not a number$"):
+        FileLookup(type="file", path="t.csv", schema={"id": "int"}).open(tmp_path)
+
+
+def test_an_index_follows_replacements_and_keeps_to_its_limit():
+    index = KeyedIndex("prices", max_bytes=1000)
+    index.put("a", b'{"id":1,"k":"x"}')
+    assert ids(index, ["k"], ("x",)) == [1]
+    index.put("a", b'{"id":2,"k":"y"}')
+    index.put("b", b'{"id":3,"k":"y"}')
+    assert ids(index, ["k"], ("x",), ("y",)) == [2, 3]
+    with pytest.raises(RunError, match="prices is too large"):
+        index.put("c", b'{"id":4}')
+    index.remove("a")
+    index.put("c", b'{"id":4}')
+    assert ids(index, ["k"], ("y",)) == [3]
