@@ -148,10 +148,12 @@ class Lease(Protocol):
 
     positions: Mapping[Place, int]
     """The partitions held, and where reading began."""
-    blocked: Mapping[Place, str]
-    """Partitions that are not being read, and why: expired or deleted offsets, no leader, no broker."""
     revoked: asyncio.Event
     """Set when the group wants the partitions back. Commit finished work and release, within 10 seconds."""
+
+    @property
+    def blocked(self) -> Mapping[Place, str]:
+        """Partitions that are not being read, and why: expired or deleted offsets, no leader, no broker."""
 
     async def poll(self, timeout: float) -> list[Chunk]:
         """Returns as soon as there is something, or the lease is revoked. Safe to cancel.

@@ -17,7 +17,7 @@ class EmbeddedLease:
     def __init__(self, store: Store, group: str, reader: Reader) -> None:
         self.positions: Mapping[Place, int] = dict(reader.positions)
         self.blocked: Mapping[Place, str] = {
-            place: f"the offset of group {group} on {place} is {offset}, past the end at {reader.ends[place]}; "
+            place: f"group {group} is at offset {offset} of {place}, past its end; "
             "choose where to go on with `tamis offsets reset`"
             for place, offset in self.positions.items()
             if offset > reader.ends[place]

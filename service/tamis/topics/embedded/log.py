@@ -48,7 +48,7 @@ def delete(db: Connection, topic: str) -> None:
 
 
 def partitions(db: Connection, *topics: str) -> dict[Place, Partition]:
-    found = {}
+    found: dict[Place, Partition] = {}
     for topic in dict.fromkeys(topics):
         query = "SELECT number, id, next FROM partitions WHERE topic = ? ORDER BY number"
         if not (rows := db.execute(query, (topic,)).fetchall()):
@@ -76,7 +76,8 @@ def read(db: Connection, ranges: Sequence[tuple[Place, int, int, int]]) -> list[
     """Take from each (place, partition id, start, end) in turn, until about a megabyte is read."""
     query = """SELECT key, value, headers, timestamp, position FROM records
         WHERE part = ? AND position >= ? AND position < ? ORDER BY position"""
-    chunks, room = [], _READ_BYTES
+    chunks: list[Chunk] = []
+    room = _READ_BYTES
     for place, part, start, end in ranges:
         messages: list[Message] = []
         size = 0

@@ -1,0 +1,262 @@
+"""Reads partitions from their leaders, a bounded number of bytes ahead."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Coroutine, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tamis.errors import RunError, Unavailable
+from tamis.records import Place
+from tamis.topics.contract import Chunk
+from tamis.topics.kafka import decoding, wire
+from tamis.topics.kafka.admin import LATEST, list_offsets
+from tamis.topics.kafka.batches import Expander
+from tamis.topics.kafka.cluster import Cluster, stop
+from tamis.topics.kafka.connection import Address
+from tamis.topics.kafka.refusals import Code, Missing, check
+
+POLL_BYTES = 1 << 20
+AHEAD_BYTES = 4 << 20
+"""No fetch starts while this much waits to be polled, and those under way ask for as much again."""
+_PARTITION_BYTES = 1 << 20
+_PIECE_BYTES = 512
+_WAIT_MS = 400
+_WAIT_MS_WITH_PAUSED = 50  # a resumed partition has to wait for the fetch that is under way
+_FETCH_SECONDS = 15.0
+_BACKOFF_SECONDS = 0.1
+_ENDS_SECONDS = 1.0
+
+
+class _Piece(NamedTuple):
+    place: Place
+    chunks: Iterator[Chunk]
+    size: int
+
+
+class Fetcher:
+    """One task per leader fetches into one queue, and `poll` decodes from its head.
+
+    `positions` move only as `poll` returns records. `trouble` says why a partition cannot be fetched for now.
+    `out_of_range` holds those whose next offset the broker does not have.
+    """
+
+    def __init__(self, cluster: Cluster, starts: Mapping[Place, int], ends: Mapping[Place, int]) -> None:
+        self.positions = dict(starts)
+        self.ends = dict(ends)
+        self.trouble: dict[Place, str] = {}
+        self.out_of_range: dict[Place, int] = {}
+        self._cluster = cluster
+        self._next = dict(starts)  # in the order of their turns
+        self._paused: set[Place] = set()
+        self._leader: dict[Place, Address | None] = {}
+        self._leader_count = 1
+        self._queue: deque[_Piece] = deque()
+        self._queued_bytes = 0
+        self._expander = Expander()
+        self._failure: Exception | None = None
+        self._news = asyncio.Event()
+        self._demand = asyncio.Event()
+        self._misrouted = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._spawn(self._route())
+
+    async def poll(self, timeout: float) -> list[Chunk]:
+        """Returns early and empty after `wake`."""
+        await asyncio.sleep(0)  # a loop around `poll` must not starve the fetches and heartbeats
+        if not (chunks := self._take()):
+            self._news.clear()
+            timer = asyncio.get_running_loop().call_later(timeout, self._news.set)
+            try:
+                await self._news.wait()
+            finally:
+                timer.cancel()
+            chunks = self._take()
+        return chunks
+
+    def wake(self) -> None:
+        self._news.set()
+
+    def fail(self, error: Exception) -> None:
+        self._failure = self._failure or error
+        self.wake()
+
+    def pause(self, place: Place) -> None:
+        self._paused.add(place)
+
+    def resume(self, place: Place) -> None:
+        self._paused.discard(place)
+        self._demand.set()
+
+    async def close(self) -> None:
+        self._queue.clear()
+        await stop(*self._tasks)
+
+    def _take(self) -> list[Chunk]:
+        taken: dict[Place, Chunk] = {}
+        size = 0
+        while self._queue and size < POLL_BYTES and not self._failure:
+            if not (chunk := self._decode_next()):
+                continue
+            self.positions[chunk.place] = chunk.next_offset
+            size += chunk.size
+            if (first := taken.setdefault(chunk.place, chunk)) is not chunk:
+                first.messages += chunk.messages
+                first.next_offset = chunk.next_offset
+                first.size += chunk.size
+        if self._failure and not taken:
+            raise self._failure
+        return list(taken.values())
+
+    def _decode_next(self) -> Chunk | None:
+        piece = self._queue[0]
+        if piece.place in self._paused:
+            self._rewind(piece.place)
+            return None
+        try:
+            if chunk := next(piece.chunks, None):
+                return chunk
+        except RunError as error:
+            self.fail(error)
+        self._queued_bytes -= self._queue.popleft().size
+        self._demand.set()
+        return None
+
+    def _rewind(self, place: Place) -> None:
+        """A paused partition gives up its room in the queue, and is fetched again when it resumes."""
+        self._queue = deque(piece for piece in self._queue if piece.place != place)
+        self._queued_bytes = sum(piece.size for piece in self._queue)
+        self._next[place] = self.positions[place]
+        self._demand.set()
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(job)
+        task.add_done_callback(self._ended)
+        self._tasks.append(task)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and isinstance(error := task.exception(), Exception):
+            self.fail(error)
+
+    async def _route(self) -> None:
+        """Keeps `_leader` true, and two tasks running for each leader."""
+        served: set[Address] = set()
+        while True:
+            self._misrouted.clear()
+            try:
+                routes = await self._cluster.route(self.ends)
+            except Missing:
+                raise
+            except Unavailable as error:
+                self._report(list(self.ends), str(error))
+            else:
+                self._leader = {place: address for address, places in routes.items() for place in places}
+                self._leader_count = max(1, len(routes))
+                self._demand.set()
+                for place in routes.get(None, ()):
+                    self._report([place], f"partition {place} has no leader")
+                for address in filter(None, routes.keys() - served):
+                    served.add(address)
+                    self._spawn(self._follow(address))
+                    self._spawn(self._watch_ends(address))
+            await asyncio.sleep(2 * _BACKOFF_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._misrouted.wait()
+
+    def _report(self, places: list[Place], reason: str) -> None:
+        self.trouble.update(dict.fromkeys(places, reason))
+        self._cluster.forget_routes()
+        self._misrouted.set()
+
+    def _wanted(self, leader: Address) -> dict[Place, int]:
+        if self._queued_bytes >= AHEAD_BYTES:
+            return {}
+        return {
+            place: offset
+            for place, offset in self._next.items()
+            if self._leader[place] == leader and place not in self._paused and place not in self.out_of_range
+        }
+
+    async def _follow(self, leader: Address) -> None:
+        while True:
+            while not (offsets := self._wanted(leader)):
+                self._demand.clear()
+                await self._demand.wait()
+            if not await self._fetch(leader, offsets):
+                await asyncio.sleep(_BACKOFF_SECONDS)
+
+    async def _fetch(self, leader: Address, offsets: dict[Place, int]) -> bool:
+        """Whether all went well. Trouble that may pass is noted; any other is raised."""
+        wait_ms = _WAIT_MS_WITH_PAUSED if self._paused else _WAIT_MS
+        total = AHEAD_BYTES // self._leader_count
+        each = max(_PARTITION_BYTES // 4, min(_PARTITION_BYTES, 4 * total // len(offsets)))
+        try:
+            code, parts = await self._cluster.ask(
+                leader, wire.FETCH, offsets, wait_ms, total, each, timeout=_FETCH_SECONDS
+            )
+            check(code, f"fetch from {leader}")
+        except Unavailable as error:
+            self._report(list(offsets), str(error))
+            return False
+        for part in parts:
+            if part.error:
+                self._refused(part, offsets[part.place])
+            else:
+                self._accept(part, offsets[part.place], framing=48 * len(parts))
+        return not any(part.error for part in parts)
+
+    def _refused(self, part: wire.Fetched, offset: int) -> None:
+        if part.error == Code.OFFSET_OUT_OF_RANGE:
+            self.out_of_range[part.place] = offset
+            self.wake()
+        elif part.error == Code.UNKNOWN_TOPIC_OR_PARTITION:
+            # Made again, the topic would have other records at these offsets, so reading must not go on.
+            raise Missing(part.place.topic)
+        else:
+            try:
+                check(part.error, f"read {part.place}", topic=part.place.topic)
+            except Unavailable as error:
+                self._report([part.place], str(error))
+
+    def _accept(self, part: wire.Fetched, offset: int, framing: int) -> None:
+        place = part.place
+        self.trouble.pop(place, None)
+        if part.stable_end > self.ends[place]:
+            self.ends[place] = part.stable_end
+        if not part.records or self._next[place] != offset:  # it was rewound, or another leader answered
+            return
+        try:
+            data, after = decoding.whole_batches(place, offset, part.records)
+            chunks = decoding.chunks(place, offset, data, part.aborted, self._expander)
+        except RunError as error:
+            after, chunks = offset + 1, _raising(error)
+        if after > offset:
+            del self._next[place]
+            self._next[place] = after
+            self._queue.append(_Piece(place, chunks, len(part.records) + _PIECE_BYTES + framing))
+            self._queued_bytes += self._queue[-1].size
+            self.wake()
+
+    async def _watch_ends(self, leader: Address) -> None:
+        """Fetches bring the ends along. This asks for those of the partitions that are not being fetched."""
+        while True:
+            await asyncio.sleep(_ENDS_SECONDS)
+            fetched = self._wanted(leader)
+            if places := [
+                place for place, its in self._leader.items() if its == leader and place not in fetched
+            ]:
+                try:
+                    ends = await list_offsets(self._cluster, leader, places, LATEST)
+                except Unavailable as error:
+                    self._report(places, str(error))
+                    continue
+                for place, end in ends.items():
+                    self.trouble.pop(place, None)
+                    self.ends[place] = max(end, self.ends[place])
+
+
+def _raising(error: RunError) -> Iterator[Chunk]:
+    """Takes its turn in the queue, so that the records fetched before it are polled first."""
+    yield from ()
+    raise error

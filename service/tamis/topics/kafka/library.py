@@ -1,0 +1,47 @@
+"""Everything that tamis takes from aiokafka. Little of it is documented, so its minor version is pinned.
+
+Its consumer and producer are not used: they cannot fence a zombie by the group's generation, their calls
+have no deadlines, and they cost more per record than the rest of tamis.
+"""
+
+from aiokafka.codec import snappy_decode, snappy_encode
+from aiokafka.conn import ScramAuthenticator, get_ip_port_afi
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.errors import CorruptRecordException
+from aiokafka.protocol import (
+    admin,
+    commit,
+    coordination,
+    group,
+    metadata,
+    offset,
+    produce,
+    transaction,
+    types,
+)
+from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+from aiokafka.record.util import calc_crc32c, decode_varint, encode_varint
+
+__all__ = [
+    "ConsumerProtocolMemberAssignment",
+    "ConsumerProtocolMemberMetadata",
+    "CorruptRecordException",
+    "DefaultRecordBatch",
+    "DefaultRecordBatchBuilder",
+    "ScramAuthenticator",
+    "admin",
+    "calc_crc32c",
+    "commit",
+    "coordination",
+    "decode_varint",
+    "encode_varint",
+    "get_ip_port_afi",
+    "group",
+    "metadata",
+    "offset",
+    "produce",
+    "snappy_decode",
+    "snappy_encode",
+    "transaction",
+    "types",
+]

@@ -1,0 +1,75 @@
+"""Remembers which partitions a group has ever read, since Kafka forgets the offsets of an idle group."""
+
+import logging
+import time
+from collections.abc import Collection, Mapping
+
+import msgspec
+
+from tamis.errors import RunError
+from tamis.records import Message, Output, Place
+from tamis.topics.contract import marks_topic
+from tamis.topics.kafka.admin import Admin
+from tamis.topics.kafka.cluster import Cluster
+from tamis.topics.kafka.reading import read
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+
+class _Mark(msgspec.Struct):
+    """Its key is `topic:partition`. `partitions` is how many the topic had when the mark was made."""
+
+    version: int
+    partitions: int = 0
+
+
+async def ensure_topic(admin: Admin, group: str, *, create: bool) -> None:
+    topic = marks_topic(group)
+    if info := await admin.describe(topic):
+        if info.config.get("cleanup.policy") != "compact":
+            raise RunError(f"topic {topic} must have cleanup.policy=compact, or its marks would expire")
+    elif not create:
+        raise RunError(
+            f"topic {topic} does not exist and TAMIS_CREATE_TOPICS is false: create it with one partition "
+            "and cleanup.policy=compact"
+        )
+    elif await admin.create(topic, 1, {"cleanup.policy": "compact"}):
+        log.info("created topic %s", topic)
+
+
+async def load(cluster: Cluster, admin: Admin, group: str) -> dict[Place, int]:
+    """Each marked partition, with the partition count of its topic at the time."""
+    place = Place(marks_topic(group), 0)
+    start, end = (await admin.spans([place], settled=True))[place]
+    found = [
+        each async for chunk in read(cluster, admin, {place: start}, {place: end}) for each in chunk.messages
+    ]
+    return dict(_decode(place, each) for each in {each.key: each for each in found}.values() if each.value)
+
+
+def _decode(source: Place, message: Message) -> tuple[Place, int]:
+    try:
+        mark = msgspec.json.decode(message.value or b"", type=_Mark)
+        if mark.version != FORMAT_VERSION:
+            raise RunError(
+                f"the mark at {source}:{message.offset} has format version {mark.version}, and this tamis "
+                f"reads version {FORMAT_VERSION}; use the tamis that wrote it"
+            )
+        topic, _, partition = (message.key or b"").decode().rpartition(":")
+        return Place(topic, int(partition)), mark.partitions
+    except ValueError:
+        raise RunError(f"the record at {source}:{message.offset} is not a mark that tamis wrote") from None
+
+
+def output(group: str, places: Collection[Place], counts: Mapping[str, int]) -> Output:
+    return Output(
+        marks_topic(group),
+        keys=[str(place).encode() for place in places],
+        values=[msgspec.json.encode(_Mark(FORMAT_VERSION, counts[place.topic])) for place in places],
+        headers=[[]] * len(places),
+        timestamps=[time.time_ns() // 1_000_000] * len(places),
+        lanes=[0] * len(places),
+        partition=0,
+    )

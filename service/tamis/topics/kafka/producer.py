@@ -1,0 +1,104 @@
+"""Writes batches once each and in order, whatever is retried."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from tamis.records import Output, Place
+from tamis.topics.contract import RECORD_OVERHEAD
+from tamis.topics.kafka import encoding, wire
+from tamis.topics.kafka.admin import Admin
+from tamis.topics.kafka.cluster import Cluster, Role
+from tamis.topics.kafka.connection import Address
+from tamis.topics.kafka.refusals import Code, check
+
+TRANSACTION_SECONDS = 10
+"""A dead worker's open transaction holds up its partitions for this long, and up to 10 s more until the
+broker looks."""
+_REQUEST_BYTES = 4 << 20
+_REPLICATION_MS = 8000
+
+Batches = dict[Place, deque[bytearray]]
+
+
+class Producer:
+    """A partition has one batch in flight. A retry carries the same sequence number, by which the broker
+    knows a repeat. After any error the numbers have a gap, and the producer must `start` again."""
+
+    def __init__(
+        self, cluster: Cluster, admin: Admin, codec: int, group: str = "", transactional_id: str | None = None
+    ) -> None:
+        self.transactional_id = transactional_id
+        self.id = self.epoch = -1
+        self._cluster = cluster
+        self._admin = admin
+        self._codec = codec
+        self._group = group
+        self._sequences: dict[Place, int] = {}
+
+    async def start(self) -> None:
+        """Take a new identity. That aborts the transactional id's open transaction, and shuts out whatever
+        of its requests are still on their way."""
+
+        async def attempt() -> None:
+            request = (wire.INIT_PRODUCER_ID, self.transactional_id, TRANSACTION_SECONDS * 1000)
+            if self.transactional_id:
+                answer = await self._cluster.ask_coordinator(
+                    Role.TRANSACTION, self.transactional_id, *request
+                )
+            else:
+                answer = await self._cluster.ask_any(*request)
+            check(answer[1], "start a producer", group=self._group)
+            self.id, self.epoch = answer[2:]
+
+        await self._cluster.patiently(attempt)
+        self._sequences.clear()
+
+    async def encode(self, outputs: Sequence[Output]) -> Batches:
+        topics: dict[str, list[Output]] = {}
+        for output in outputs:
+            if output.keys:
+                topics.setdefault(output.topic, []).append(output)
+        batches: Batches = {}
+        for name, its_outputs in topics.items():
+            topic = await self._admin.recent(name)
+            limit = topic.max_record_bytes + RECORD_OVERHEAD
+            for place, columns in encoding.split(its_outputs, topic).items():
+                sequence = self._sequences.get(place, 0)
+                stamp = encoding.Stamp(bool(self.transactional_id), self.id, self.epoch, sequence)
+                batches[place] = deque(encoding.batches(columns, stamp, self._codec, limit))
+                self._sequences[place] = encoding.next_sequence(sequence, len(columns.keys))
+        return batches
+
+    async def send(self, batches: Batches) -> None:
+        """Returns once all replicas in sync have every batch. Empties `batches` as it goes."""
+
+        async def drain(leader: Address, places: list[Place]) -> None:
+            while heads := _heads(batches, places):
+                await self._produce(leader, heads, batches)
+
+        await self._cluster.patiently(lambda: self._cluster.each_leader(list(batches), drain))
+
+    async def _produce(self, leader: Address, heads: dict[Place, bytearray], batches: Batches) -> None:
+        answer, _ = await self._cluster.ask(
+            leader, wire.PRODUCE, self.transactional_id, _REPLICATION_MS, heads
+        )
+        refused = []
+        for place, code, *_ in wire.by_place(answer):
+            if code and code != Code.DUPLICATE_SEQUENCE_NUMBER:
+                refused.append((place, code))
+                continue
+            batches[place].popleft()
+            if not batches[place]:
+                del batches[place]
+        for place, code in refused:
+            check(code, f"write to {place}", needs="WRITE", topic=place.topic, group=self._group)
+
+
+def _heads(batches: Batches, places: list[Place]) -> dict[Place, bytearray]:
+    """The next batch of as many partitions as one request takes."""
+    heads, size = {}, 0
+    for place in places:
+        if place in batches and size < _REQUEST_BYTES:
+            heads[place] = batches[place][0]
+            size += len(heads[place])
+    return heads
