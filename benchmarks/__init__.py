@@ -1,0 +1,1 @@
+"""tamis beside its peers, on real Kafka. Run `python -m benchmarks --help`."""

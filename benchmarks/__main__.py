@@ -1,0 +1,107 @@
+"""Runs the benchmarks, prints Markdown and saves the raw results. Needs Linux and two cores."""
+
+import argparse
+import dataclasses
+import json
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from benchmarks import environments
+from benchmarks.jobs import (
+    awaiting,
+    cliffs,
+    failover,
+    files,
+    footprint,
+    join,
+    latency,
+    restore,
+    stateful,
+    stateless,
+)
+from benchmarks.lab import Lab
+from benchmarks.processes import Failure
+
+BENCHMARKS = {
+    "enrich": stateless.enrich,
+    "filter": stateless.filter_events,
+    "latency": latency.latency,
+    "earthquakes": stateless.earthquakes,
+    "dedupe": stateful.dedupe,
+    "window": stateful.window,
+    "restore": restore.restore,
+    "footprint": footprint.footprint,
+    "async": awaiting.awaiting,
+    "failover": failover.failover,
+    "files": files.files,
+    "join": join.join,
+    "cliffs": cliffs.cliffs,
+}
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="NAME", help="default: all")
+    add("--list", action="store_true", help="say what each benchmark measures")
+    add("--rounds", type=int, help="the median is reported (default: 3, or 1 with --quick)")
+    add("--quick", action="store_true", help="for tuning: short rounds, small inputs and a lukewarm JVM")
+    without = "leave contenders or cliffs with this in their name out of the throughput races; repeatable"
+    add("--without", action="append", default=[], type=str.lower, metavar="TEXT", help=without)
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in BENCHMARKS]:
+        parser.error(f"no benchmark is called {unknown[0]}; there are {', '.join(BENCHMARKS)}")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not options.list and (sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2):
+        parser.error("the benchmarks need Linux and two cores")
+    return options
+
+
+def run(lab, name, folder, machine):
+    """Prints and saves one benchmark's result. False if it failed; a missed target is no failure."""
+    started, saved = time.monotonic(), folder / f"{name}.json"
+    saved.unlink(missing_ok=True)
+    try:
+        with lab.scope():
+            table = BENCHMARKS[name](lab)
+    except pytest.skip.Exception as reason:
+        print(f"## {name}\n\nSkipped: {reason}\n", flush=True)
+        return True
+    except (Failure, pytest.fail.Exception) as failure:
+        print(f"## {name}\n\n**Failed**: {failure}\n", flush=True)
+        return False
+    table.note = f"{BENCHMARKS[name].__doc__}. {table.note}".strip()
+    print(table.markdown(), flush=True)
+    print(f"({name} took {time.monotonic() - started:.0f} s)\n", file=sys.stderr)
+    saved.write_text(json.dumps(dataclasses.asdict(table) | {"machine": machine}, indent=1))
+    return True
+
+
+def main():
+    options = parse()
+    if options.list:
+        for name, benchmark in BENCHMARKS.items():
+            print(f"{name:12} {benchmark.__doc__}")
+        return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+    rounds = options.rounds or (1 if options.quick else 3)
+    folder = environments.HOME / ("quick-results" if options.quick else "results")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        machine = environments.describe()
+    except pytest.skip.Exception as missing:
+        return str(missing)
+    mode = "A quick run, not fit to be quoted. " if options.quick else ""
+    print(f"# Benchmarks\n\n{mode}Rounds: {rounds}. Raw results: {folder}\n\n{machine}", flush=True)
+    with Lab(rounds, options.quick, options.without) as lab:
+        passed = [run(lab, name, folder, machine) for name in options.names or BENCHMARKS]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

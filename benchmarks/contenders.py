@@ -1,0 +1,153 @@
+"""tamis and its peers. Each is started on a `Run`: a job, an input, and a group and an output of its own."""
+
+import json
+import select
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from confluent_kafka import TopicPartition
+
+from benchmarks.environments import PEERS, programs, streams_classpath
+from benchmarks.processes import wait_for
+
+
+class Run:
+    def __init__(self, lab, contender, job, source):
+        self.lab, self.contender, self.job, self.source = lab, contender, job, source
+        self.name = contender.name
+        self.group = lab.unique(self.name)
+        self.sink = lab.topic(f"{self.name}-output", source.partitions)
+        self.dead_letters = f"{self.group}.dead-letters"
+        # Not the admin client, whose offset listing can crash while a coordinator is still loading.
+        self._watcher = lab.consumer({"group.id": self.group, "isolation.level": "read_uncommitted"})
+        self._partitions = [TopicPartition(source.name, number) for number in range(source.partitions)]
+
+    def start(self):
+        self.process = self.contender.start(self)
+        return self
+
+    def stop(self):
+        self.contender.stop(self)
+
+    def committed(self):
+        found = self._watcher.committed(self._partitions, timeout=60)
+        return {each.partition: each.offset for each in found if each.offset >= 0}
+
+    def caught_up(self):
+        return sum(self.committed().values()) >= self.source.count
+
+    def wait_until_caught_up(self):
+        wait_for(self.caught_up, "the end of its input", self.process)
+
+
+def uses(operator, function, **settings):
+    return {"operator": operator, "uses": function, **settings}
+
+
+def start_tamis(lab, name, service, *flags, variables=None, core=None, **sections):
+    """The real `tamis run`, in a new project that has one service and the benchmarks' operators."""
+    folder = lab.folder(name)
+    meta = {"name": "bench", "version": "0.1.0"}
+    dataflow = {"apiVersion": "0.5.0", "meta": meta, **sections, "services": {"job": service}}
+    (folder / "dataflow.yaml").write_text(json.dumps(dataflow, indent=2))
+    shutil.copytree(Path(__file__).with_name("operators"), folder / "operators")
+    return lab.start(name, [programs("tamis") / "tamis", "run", *flags], folder, core, variables=variables)
+
+
+@dataclass
+class Tamis:
+    name: str
+    steps: list
+    flags: tuple = ()
+
+    def start(self, run):
+        service = {
+            "group": run.group,
+            "sources": [{"type": "topic", "id": "input"}],
+            "transforms": self.steps,
+            "sinks": [{"type": "topic", "id": "output"}],
+        }
+        topics = {"input": {"name": run.source.name}, "output": {"name": run.sink}}
+        variables = {"TAMIS_BROKERS": run.lab.brokers, "TAMIS_HTTP_PORT": "0"}
+        return start_tamis(run.lab, self.name, service, *self.flags, variables=variables, topics=topics)
+
+    def stop(self, run):
+        run.process.stop()
+
+
+@dataclass
+class Script:
+    name: str
+    environment: str
+    file: str
+
+    def start(self, run):
+        run.lab.topic(run.dead_letters, 1, unique=False)
+        program = [programs(self.environment) / "python", PEERS / self.file]
+        arguments = [run.lab.brokers, run.job, run.group, run.source.name, run.sink]
+        return run.lab.start(self.name, [*program, *arguments])
+
+    def stop(self, run):
+        run.process.stop()
+
+
+@dataclass
+class Streams:
+    name: str = "Kafka Streams"
+    tuning: str = "tuned"
+
+    def start(self, run):
+        run.lab.jvm.tell(f"{run.job} {run.group} {run.source.name} {run.sink} {self.tuning}")
+        run.lab.at_end(self.stop, run)
+        return run.lab.jvm.process
+
+    def stop(self, run):
+        run.lab.jvm.tell("")
+
+
+class Jvm:
+    """The one process that runs every Kafka Streams job, so that the long warm-up is paid once."""
+
+    def __init__(self, lab):
+        self.lab, self.warmed = lab, set()
+        quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+        command = ["java", quiet, "-cp", streams_classpath(), "Streams", lab.brokers]
+        self.process = lab.start(
+            "Kafka Streams", command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        )
+
+    def tell(self, line):
+        """A job's line starts it. An empty one closes the job, if there is one."""
+        pipes = self.process.popen
+        pipes.stdin.write(f"{line}\n".encode())
+        wait_for(lambda: select.select([pipes.stdout], [], [], 0)[0], "an answer", self.process)
+        pipes.stdout.readline()
+
+    def warm_up(self, job, source):
+        """Runs the job with the core to itself: 45 CPU-seconds for the first job, 12 for each later one."""
+        if job in self.warmed:
+            return
+        first, later = (20, 8) if self.lab.quick else (45, 12)
+        enough = self.process.cpu_seconds() + (later if self.warmed else first)
+        self.warmed.add(job)
+
+        def warm():
+            return self.process.cpu_seconds() >= enough
+
+        while not warm():
+            with self.lab.scope():
+                run = Run(self.lab, STREAMS, job, source).start()
+                wait_for(lambda run=run: warm() or run.caught_up(), "its warm-up", self.process, seconds=300)
+
+
+STREAMS = Streams()
+LOOP = Script("confluent-kafka loop", "loops", "on_confluent.py")
+BYTEWAX = Script("Bytewax", "loops", "on_bytewax.py")
+QUIX = Script("Quix Streams", "frameworks", "on_quix.py")
+FASTSTREAM = Script("FastStream", "frameworks", "on_faststream.py")
+
+KEEP = uses("filter", "is_quick_success")
+ENRICH = [KEEP, uses("map", "enrich")]
+TAMIS = Tamis("tamis", ENRICH)

@@ -1,0 +1,1 @@
+"""The benchmarks. Each takes the lab and gives a table."""

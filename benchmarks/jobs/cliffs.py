@@ -1,0 +1,59 @@
+"""Whether the lead holds on awkward inputs."""
+
+import sys
+
+from benchmarks.checks import check
+from benchmarks.contenders import ENRICH, LOOP, TAMIS, Run, Tamis, uses
+from benchmarks.inputs import Input, events
+from benchmarks.processes import finish
+from benchmarks.race import race, rates, ratio
+from benchmarks.report import Table
+
+HOPS = [uses("map", "count_hop", name=f"hop-{number}") for number in range(18)]
+CASES = {
+    "The standard input": {},
+    "Batches of one record": {"producer": {"batch.num.messages": 1}, "reserve": 20_000},
+    "zstd input": {"producer": {"compression.type": "zstd"}},
+    "lz4 input": {"producer": {"compression.type": "lz4"}},
+    "100-byte records": {"size": 100},
+    "10 KB records": {"size": 10_000},
+    "900 KB records": {"size": 900_000},
+    "1 partition": {"partitions": 1},
+    "200 partitions": {"partitions": 200},
+    "A chain of 20 steps": {"job": "chain", "steps": ENRICH + HOPS},
+    "10% dead letters": {"broken": 0.1},
+    "100% dead letters": {"broken": 1.0, "reserve": 100_000},
+}
+
+
+def cliffs(lab):
+    """enrich on other inputs, beside the confluent-kafka loop: one short round each"""
+    columns = ["Case", "tamis, records per CPU-second", "÷ the loop", "tamis, MiB", "The loop, MiB"]
+    table = Table("cliffs", columns)
+    wanted = [name for name in CASES if not any(word in name.lower() for word in lab.without)]
+    for name in wanted:
+        print(f"({name})", file=sys.stderr)
+        with lab.scope():
+            results = table.raw[name] = _case(lab, **CASES[name])
+        if len(results) == 2:
+            ours, loop = results.values()
+            table.row(name, rates(ours)[0], ratio(ours, loop), ours["mib"], loop["mib"])
+    few, many = table.raw["ten times the input"] = [_whole_run(lab, count) for count in (300_000, 3_000_000)]
+    table.at_most("CPU time for ten times the input, ratio", many["cpu"] / few["cpu"], 10)
+    table.at_most("Peak MiB on that input", many["mib"], 120)
+    return table
+
+
+def _case(lab, job="enrich", steps=ENRICH, size=None, broken=0.0, reserve=None, **topic):
+    source = Input(lab, events(size, broken), **topic) if size or broken or topic else lab.events
+    contenders = [Tamis("tamis", steps), LOOP]
+    return race(lab, job, source, contenders, rounds=1, seconds=2, settle=0.5, reserve=reserve)
+
+
+def _whole_run(lab, count):
+    with lab.scope():
+        source = Input(lab, events()).fill(count)
+        run = Run(lab, Tamis(TAMIS.name, ENRICH, ("--until-idle",)), "enrich", source).start()
+        finish(run.process)
+        check(lab, run, source.ends())
+        return {"cpu": run.process.cpu_seconds(), "mib": run.process.peak_mib()}
