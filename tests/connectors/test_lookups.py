@@ -1,12 +1,17 @@
 import csv
 from collections import Counter
 from contextlib import closing
+from unittest import mock
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from sqlalchemy import Engine, event
 
 from tamis.connectors.index import KeyedIndex
+from tamis.connectors.keys import identities, identity
 from tamis.connectors.settings import FileLookup, SqlLookup, SqlSink
+from tamis.connectors.sql import postgres_keys
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
 from tests.support.machine import shared
@@ -98,6 +103,39 @@ def test_a_query_as_lookup_has_a_stable_order(db, tmp_path):
     settings = SqlLookup(type="sql", url=db.url, query="SELECT * FROM t WHERE k LIKE 'a%'")
     with closing(settings.open(tmp_path)) as lookup:
         assert ids(lookup, ["k"], ("b",), ("a%",)) == [1, 2]
+
+
+def test_postgres_keys_of_other_types(pg, tmp_path):
+    pg.execute("CREATE TYPE size AS ENUM ('S', 'M')")
+    pg.execute("CREATE TABLE t (id integer, day date, at timestamptz, s size, c char(2), r real)")
+    pg.execute("INSERT INTO t VALUES (1, '2024-03-05', '2024-03-05 12:00+02', 'M', 'FR', 0.1)")
+    with closing(SqlLookup(type="sql", url=pg.url, table="public.t").open(tmp_path)) as lookup:
+        key = {"day": "2024-03-05", "at": "2024-03-05T10:00:00+00:00", "s": "M", "c": "FR", "r": 0.1}
+        assert ids(lookup, list(key), tuple(key.values())) == [1]
+        assert ids(lookup, ["c"], ("FRA",)) == []
+        for column, value in [("day", "5 March 2024"), ("day", "2024-02-30"), ("at", "2024-03-05T10:00:00Z")]:
+            with pytest.raises(RecordError):
+                lookup.fetch([column], [(value,)])
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.integers(0, 2) | st.text("a", max_size=1) | st.sampled_from([None, True, 1.0])] * 2)
+    )
+)
+def test_identities_are_those_of_each_key(keys):
+    for width in (1, 2):
+        assert list(identities(list(zip(*keys))[:width])) == [identity(key[:width]) for key in keys]
+
+
+@given(st.lists(st.text(max_size=4), min_size=1) | st.lists(st.integers(), min_size=1))
+@example([2**63, 1])
+def test_the_quick_key_array_equals_the_plain_one(values):
+    declared = "text" if isinstance(values[0], str) else "bigint"
+    quick = postgres_keys.key_array("k", declared, values)
+    with mock.patch.object(postgres_keys, "_json_fits", return_value=False):
+        plain = postgres_keys.key_array("k", declared, values)
+    assert quick == plain if declared == "text" else quick.replace('"', "") == plain.replace('"', "")
 
 
 def test_big_mac_rows_find_their_currencies(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
+from operator import itemgetter
 from typing import Any
 
 from tamis.errors import ConfigError, RecordError, suggestion
@@ -43,8 +44,21 @@ def identity(key: Iterable[Any]) -> Hashable | None:
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
+def is_plain(values: Iterable[Any]) -> bool:
+    """Whether all are text or integers, each of which is its own identity."""
+    return set(map(type, values)) <= {str, int}
+
+
+def identities(columns: Sequence[Sequence[Any]]) -> Sequence[Hashable | None]:
+    """`identity` of each key, from a list of values for each of its columns."""
+    if not all(map(is_plain, columns)):
+        return list(map(identity, zip(*columns)))
+    return columns[0] if len(columns) == 1 else list(zip(*columns))
+
+
 def kinds_in(keys: Sequence[Key], position: int) -> list[str]:
-    one_of_each_type = {type(key[position]): key[position] for key in keys}
+    values = list(map(itemgetter(position), keys))
+    one_of_each_type = dict(zip(map(type, values), values))
     return sorted({kind_of(value) for value in one_of_each_type.values() if value is not None})
 
 

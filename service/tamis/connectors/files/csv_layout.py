@@ -11,7 +11,7 @@ SAMPLE_LINES = 100
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)
-_NUMBER_OR_DATE = re.compile(r"\W?\d[\d\W]*")
+_DATA = re.compile(r"\W?\d[\d\W]*|[^\s@]+@\S+|\w+://\S+")  # a number, a date or an address
 
 
 class AmbiguousDelimiter(Exception):
@@ -31,7 +31,7 @@ class _Row(NamedTuple):
 
     @property
     def could_be_names(self) -> bool:
-        return not any(_NUMBER_OR_DATE.fullmatch(cell.strip()) for cell in self.cells)
+        return not any(_DATA.fullmatch(cell.strip()) for cell in self.cells)
 
     @property
     def is_title(self) -> bool:
@@ -68,9 +68,12 @@ def _layout(lines: Sequence[str], delimiter: str) -> Layout | None:
     rows = _filled_rows(lines, delimiter)
     if not rows:
         return None
-    header, *data = rows[_header_index(rows) :]
-    text = "".join(lines[header.start : header.end]).rstrip()
-    spaced = 0 < text.count(delimiter) == text.count(delimiter + " ")
+    index = _header_index(rows)
+    if index == 1 and len(rows[0].cells) == 1 and not rows[1].after_blank:
+        # Below one bare name, `Smith, Jo` or `red|blue` is likelier a value of that column than a header.
+        index = 0 if delimiter == "|" or _is_spaced(lines, rows[1], delimiter) else 1
+    header, *data = rows[index:]
+    spaced = _is_spaced(lines, header, delimiter)
     fitting = sum(row.extent <= len(header.cells) <= len(row.cells) for row in data)
     rank = (
         2 * fitting >= len(data),
@@ -81,6 +84,11 @@ def _layout(lines: Sequence[str], delimiter: str) -> Layout | None:
     )
     names = [cell.strip() for cell in header.cells]
     return Layout(delimiter, spaced, names, header.start, header.end, [row.cells for row in data], rank)
+
+
+def _is_spaced(lines: Sequence[str], row: _Row, delimiter: str) -> bool:
+    text = "".join(lines[row.start : row.end]).rstrip()
+    return 0 < text.count(delimiter) == text.count(delimiter + " ")
 
 
 def _filled_rows(lines: Sequence[str], delimiter: str) -> list[_Row]:

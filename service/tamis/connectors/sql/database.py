@@ -132,11 +132,11 @@ class Database(ABC):
 
     @abstractmethod
     def select(self, relation: Relation) -> str:
-        """A statement up to the end of its FROM clause, whose rows `payload` takes."""
+        """A statement up to the end of its FROM clause, whose rows `payloads` takes."""
 
     @abstractmethod
-    def payload(self, relation: Relation, row: Sequence[Any]) -> bytes:
-        """A JSON object. Raises RecordError."""
+    def payloads(self, relation: Relation, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        """A JSON object for each. Raises RecordError."""
 
     @abstractmethod
     def conditions(

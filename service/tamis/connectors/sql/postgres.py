@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from tamis.connectors.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, exact, kind_of, kinds_in
+from tamis.connectors.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, kind_of, kinds_in
 from tamis.connectors.sql.database import OURS, Column, Database, Relation
-from tamis.connectors.sql.numbers import as_double, as_int64
-from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, is_single, kind_held
+from tamis.connectors.sql.postgres_keys import key_array
+from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, kind_held
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
 from tamis.secrets import scrub
 
@@ -27,7 +27,6 @@ _SESSION = "SET timezone = 'UTC'; SET extra_float_digits = 1; SET lock_timeout =
 _MAX_NAME_BYTES = 63
 _MAX_COLUMNS = 1600
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
-_ARRAY = fit_for("text[]")
 # SQLSTATE classes and codes, from the manual's appendix A.
 _OUTAGES = ("08", "40", "53", "55P03", "57")
 _READ_ONLY = "25006"
@@ -100,8 +99,8 @@ class Postgres(Database):
     def select(self, relation: Relation) -> str:
         return f"SELECT to_json(tamis_row.*)::text FROM {relation.sql}"
 
-    def payload(self, relation: Relation, row: Sequence[Any]) -> bytes:
-        return str(row[0]).encode()
+    def payloads(self, relation: Relation, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        return [text.encode() for (text,) in rows]
 
     def conditions(
         self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]
@@ -111,14 +110,11 @@ class Postgres(Database):
         for position, column in enumerate(columns):
             for kind in kinds_in(keys, position):
                 check_kind(column, kind, [kind_held(types[position])])
-        bound = [key for key in (tuple(map(_bind_key, key, types)) for key in keys) if None not in key]
-        if not bound:
-            return
         arrays = [f"%s::{'bigint' if each in INTEGERS else each.replace('%', '%%')}[]" for each in types]
         test = (
             f"= ANY({arrays[0]})" if len(arrays) == 1 else f"IN (SELECT * FROM unnest({', '.join(arrays)}))"
         )
-        yield f"({self.quote_all(columns)}) {test}", tuple(map(_ARRAY, map(list, zip(*bound))))
+        yield f"({self.quote_all(columns)}) {test}", tuple(map(key_array, columns, types, zip(*keys)))
 
     def begin_writing(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")  # or one row could fail the commit
@@ -164,17 +160,3 @@ def _message(error: DBAPIError) -> str:
     """Without the server's detail, which shows the row."""
     primary = getattr(getattr(error.orig, "diag", None), "message_primary", None)
     return str(primary or error.orig).partition("\n")[0]
-
-
-def _bind_key(value: Any, declared: str) -> Any:
-    """None for a value that no row of this type can have."""
-    if isinstance(value, str):
-        return None if "\0" in value else value
-    if isinstance(value, bool) or (type(value) is int and abs(value) < 2**24):
-        return value
-    number = exact(value)
-    if declared in INTEGERS:
-        return as_int64(number)
-    if declared == "real":
-        return value if is_single(number) else None
-    return value if declared == "numeric" else as_double(number)

@@ -69,7 +69,7 @@ class SqlReader:
         rows = Rows(numbers=numbers)
         for number, row in enumerate(fetched, first):
             try:
-                rows.payloads.append(self._database.payload(relation, row))
+                rows.payloads += self._database.payloads(relation, [row])
                 numbers.append(number)
             except RecordError as error:
                 rows.faults.append(Fault(number, repr(dict(zip(relation.types, row))).encode(), str(error)))

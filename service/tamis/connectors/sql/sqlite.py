@@ -68,8 +68,9 @@ class Sqlite(Database):
     def select(self, relation: Relation) -> str:
         return f"SELECT {self.quote_all(list(relation.types))} FROM {relation.sql}"
 
-    def payload(self, relation: Relation, row: Sequence[Any]) -> bytes:
-        return json.encode(dict(zip(relation.types, map(_read, row, relation.types.values()))))
+    def payloads(self, relation: Relation, rows: Sequence[Sequence[Any]]) -> list[bytes]:
+        types = relation.types
+        return [json.encode(dict(zip(types, map(_read, row, types.values())))) for row in rows]
 
     def conditions(
         self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]

@@ -25,7 +25,8 @@ def read_digits(text: str, decimal: str | None) -> Decimal:
     if _GROUPED.fullmatch(whole):
         whole = re.sub(r"\D", "", whole)
     if not (whole + fraction).isdecimal():
-        raise RecordError(f"not a number with the decimal mark {mark!r}" if decimal else "not a number")
+        marks_are_wrong = decimal and re.fullmatch(r"[\d., ']+", text)
+        raise RecordError("not a number" + (f" with the decimal mark {mark!r}" if marks_are_wrong else ""))
     return Decimal(f"{whole}.{fraction}")
 
 
