@@ -79,7 +79,7 @@ def run(lab, name, folder, machine):
     print(table.markdown(), flush=True)
     print(f"({name} took {time.monotonic() - started:.0f} s)\n", file=sys.stderr)
     saved.write_text(json.dumps(dataclasses.asdict(table) | {"machine": machine}, indent=1))
-    return True
+    return not table.failures
 
 
 def main():

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.checks import check
 from benchmarks.contenders import BYTEWAX, FASTSTREAM, STREAMS, Run
+from benchmarks.processes import wait_for
 from benchmarks.report import Table
 
 UNGUARDED = [BYTEWAX, FASTSTREAM]  # a stop does not square their offsets with their output
@@ -75,10 +76,14 @@ class Race:
         return marks
 
     def settle(self, seconds, records):
-        """Until each has started, and has done `records` of every partition's share."""
+        """Until each has started, and has done each partition's share of `records`."""
         share = records // self.source.partitions
-        while any(not lane.offsets or min(lane.offsets.values()) < share for lane in self.lanes):
+
+        def under_way():
             self.turn()
+            return all(min(lane.offsets.values(), default=-1) >= share for lane in self.lanes)
+
+        wait_for(under_way, "every contender to get under way")
         return self.marks_after(seconds)
 
     def stop_and_check(self, lab):

@@ -17,6 +17,7 @@ class Table:
     raw: dict = field(default_factory=dict)
     rows: list = field(default_factory=list)
     targets: list = field(default_factory=list)
+    failures: list = field(default_factory=list)  # of cases that the others could go on without
 
     def row(self, *cells):
         self.rows.append(cells)
@@ -30,6 +31,7 @@ class Table:
     def markdown(self):
         parts = [f"## {self.title}", self.note, _grid(self.columns, self.rows)]
         parts.append(_grid(["Target", "Measured", "Wanted", "Verdict"], self.targets))
+        parts += [f"**Failed**: {failure}" for failure in self.failures]
         return "\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -5,7 +5,7 @@ import sys
 from benchmarks.checks import check
 from benchmarks.contenders import ENRICH, LOOP, TAMIS, Run, Tamis, uses
 from benchmarks.inputs import Input, events
-from benchmarks.processes import finish
+from benchmarks.processes import Failure, finish
 from benchmarks.race import race, rates, ratio
 from benchmarks.report import Table
 
@@ -33,8 +33,12 @@ def cliffs(lab):
     wanted = [name for name in CASES if not any(word in name.lower() for word in lab.without)]
     for name in wanted:
         print(f"({name})", file=sys.stderr)
-        with lab.scope():
-            results = table.raw[name] = _case(lab, **CASES[name])
+        try:
+            with lab.scope():
+                results = table.raw[name] = _case(lab, **CASES[name])
+        except Failure as failure:
+            table.failures.append(f"{name}: {failure}")
+            continue
         if len(results) == 2:
             ours, loop = results.values()
             table.row(name, rates(ours)[0], ratio(ours, loop), ours["mib"], loop["mib"])
