@@ -13,21 +13,30 @@ QUICK_JVM = ["-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
 class Cluster:
-    """Each node is a broker and a controller. Use it as a context manager."""
+    """Each node is a broker and a controller. Use it as a context manager.
 
-    def __init__(self, folder, size=1, properties=None, jvm=QUICK_JVM):
+    `listeners` maps the names of more listeners to their protocols; `addresses[name]` then has their brokers.
+    """
+
+    def __init__(self, folder, size=1, properties=None, jvm=QUICK_JVM, listeners=None):
         self.folder = Path(folder)
         self.java = ["java", *jvm, "-cp", f"{jars(POM)}/*"]
         self.ports = {node: free_port() for node in range(1, size + 1)}
         self.brokers = ",".join(f"127.0.0.1:{port}" for port in self.ports.values())
         self.processes = {}
         controllers = {node: f"127.0.0.1:{free_port()}" for node in self.ports}
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        more = {name: {node: f"127.0.0.1:{free_port()}" for node in self.ports} for name in listeners or ()}
+        self.addresses = {name: ",".join(nodes.values()) for name, nodes in more.items()}
         for node, port in self.ports.items():
+            bound = {"PLAINTEXT": f"127.0.0.1:{port}", "CONTROLLER": controllers[node]}
+            bound |= {name: nodes[node] for name, nodes in more.items()}
             settings = {
                 "process.roles": "broker,controller",
                 "node.id": node,
                 "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in controllers.items()),
-                "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controllers[node]}",
+                "listeners": ",".join(f"{name}://{address}" for name, address in bound.items()),
+                "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
                 "controller.listener.names": "CONTROLLER",
                 "log.dirs": self.folder / f"data-{node}",
                 "offsets.topic.replication.factor": min(3, size),

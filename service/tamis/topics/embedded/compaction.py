@@ -12,8 +12,8 @@ _TOMBSTONE_MS = 60_000
 def compact(db: Connection, part: int, config: Mapping[str, str]) -> None:
     """Drop replaced values and old tombstones, but nothing that a group has yet to read.
 
-    A pass reads the whole partition, so the next is due only once it has doubled. Tombstones go when they
-    lie below the horizon, which an earlier pass set at least `delete.retention.ms` ago.
+    A pass reads the whole partition, so the next is due only once it has grown by a quarter. Tombstones go
+    when they lie below the horizon, which an earlier pass set at least `delete.retention.ms` ago.
     """
     query = "SELECT next, compact_at, horizon, horizon_time FROM partitions WHERE id = ?"
     end, due, horizon, horizon_time = db.execute(query, (part,)).fetchone()
@@ -31,9 +31,8 @@ def compact(db: Connection, part: int, config: Mapping[str, str]) -> None:
         query = "DELETE FROM records WHERE part = ? AND position < ? AND value IS NULL"
         db.execute(query, (part, min(horizon, below)))
         horizon, horizon_time = below, now
-    query = "SELECT count(*) FROM records WHERE part = ? AND value IS NOT NULL"
-    (kept,) = db.execute(query, (part,)).fetchone()
+    (kept,) = db.execute("SELECT count(*) FROM records WHERE part = ?", (part,)).fetchone()
     db.execute(
         "UPDATE partitions SET compact_at = ?, horizon = ?, horizon_time = ? WHERE id = ?",
-        (end + max(kept, RECENT), horizon, horizon_time, part),
+        (end + max(kept // 4, RECENT), horizon, horizon_time, part),
     )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cramjam
+import google_crc32c
 
 from tamis.topics.kafka.library import snappy_decode, snappy_encode
 
@@ -23,9 +24,13 @@ LARGEST_EXPANDED = 256 << 20
 _KEPT_BYTES = 2 << 20
 
 
+checksum: Callable[[Any], int] = google_crc32c.value
+"""It uses the processor's own instruction, at ten times the speed of aiokafka's."""
+
+
 def _lz4(records: memoryview) -> Any:
     compressor = cramjam.lz4.Compressor(level=1, content_checksum=False, block_linked=False)
-    compressor.compress(records)
+    compressor.compress(bytes(records))
     return compressor.finish()
 
 

@@ -38,13 +38,14 @@ class Connection(asyncio.BufferedProtocol):
         self.sign_in_ends = math.inf
         self._transport: asyncio.Transport
         self._answer: asyncio.Future[memoryview] | None = None
+        self._cause: Exception | None = None
         self._correlation = 0
         self._buffer = self._small = memoryview(bytearray(_SMALL_ANSWER))
         self._filled = 0
 
     async def ask(self, api: Api, *fields: Any, timeout: float = REQUEST_SECONDS) -> Any:
         if self.closed:
-            raise Interrupted(f"Kafka at {self.address} closed the connection")
+            raise self._loss()
         self._correlation = (self._correlation + 1) & 0x7FFFFFFF
         head = (
             struct.pack(">hhi", api.key, api.version, self._correlation) + _CLIENT_ID + b"\0" * api.flexible
@@ -85,10 +86,12 @@ class Connection(asyncio.BufferedProtocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.closed = True
-        self._fail(
-            _tls_refusal(self.address, exc) or Interrupted(f"Kafka at {self.address} closed the connection")
-        )
+        self.closed, self._cause = True, exc
+        self._fail(self._loss())
+
+    def _loss(self) -> Exception:
+        refusal = _tls_refusal(self.address, self._cause)
+        return refusal or Interrupted(f"Kafka at {self.address} closed the connection")
 
     def get_buffer(self, sizehint: int) -> memoryview:
         return self._buffer[self._filled :]

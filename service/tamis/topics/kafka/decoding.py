@@ -12,11 +12,13 @@ from tamis.topics.kafka.batches import (
     APPEND_TIME,
     CODEC_BITS,
     CONTROL,
+    CRC_END,
     HEADER,
     LENGTH_END,
     MAGIC,
     TRANSACTIONAL,
     Expander,
+    checksum,
 )
 from tamis.topics.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
 
@@ -25,7 +27,7 @@ RECORD_BYTES = 64
 _CHUNK_BYTES = 256 << 10
 _ABORT = b"\0\0"
 _SIZE = struct.Struct(">8xi4xb")
-_OUTLINE = struct.Struct(">qi9xhi16xq6xi")
+_OUTLINE = struct.Struct(">qi5xIhi16xq6xi")
 _FAULTS = (ValueError, IndexError, CorruptRecordException)
 _timestamp = attrgetter("timestamp")
 
@@ -44,7 +46,7 @@ def whole_batches(place: Place, offset: int, data: memoryview) -> tuple[memoryvi
         last, at = at, at + LENGTH_END + length
     if last is None:
         return data[:0], offset
-    base, _, _, last_delta, _, _ = _OUTLINE.unpack_from(data, last)
+    base, _, _, _, last_delta, _, _ = _OUTLINE.unpack_from(data, last)
     return data[:at], max(offset, base + last_delta + 1)
 
 
@@ -59,12 +61,12 @@ def chunks(
     messages: list[Message] = []
     at = size = 0
     while at < len(data):
-        base, length, attributes, last_delta, producer, count = _OUTLINE.unpack_from(data, at)
+        base, length, crc, attributes, last_delta, producer, count = _OUTLINE.unpack_from(data, at)
         raw: memoryview | bytes = data[at : (at := at + LENGTH_END + length)]
         try:
-            batch = DefaultRecordBatch(raw)
-            if not batch.validate_crc():
+            if checksum(raw[CRC_END:]) != crc:
                 raise ValueError("its checksum is wrong")
+            batch = DefaultRecordBatch(raw)
             hidden = aborts and attributes & TRANSACTIONAL and aborts.hide(producer, base + last_delta, batch)
             if not (hidden or attributes & CONTROL):
                 if attributes & CODEC_BITS:

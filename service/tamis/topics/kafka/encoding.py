@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from tamis.errors import RunError
 from tamis.records import Headers, Output, Place
 from tamis.topics.contract import TopicInfo
-from tamis.topics.kafka.batches import COMPRESS, CRC_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL
-from tamis.topics.kafka.library import DefaultRecordBatchBuilder, calc_crc32c, encode_varint
+from tamis.topics.kafka.batches import COMPRESS, CRC_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
+from tamis.topics.kafka.library import DefaultRecordBatchBuilder, encode_varint
 from tamis.topics.rules import partitions_of
 
 _BATCH_BYTES = 1 << 20
@@ -132,5 +132,5 @@ def _compressed(batch: bytearray, codec: int) -> bytearray:
 
 def _sealed(batch: bytearray) -> bytearray:
     struct.pack_into(">i", batch, LENGTH_END - 4, len(batch) - LENGTH_END)
-    struct.pack_into(">I", batch, CRC_END - 4, calc_crc32c(memoryview(batch)[CRC_END:]))
+    struct.pack_into(">I", batch, CRC_END - 4, checksum(memoryview(batch)[CRC_END:]))
     return batch

@@ -55,6 +55,7 @@ class Fetcher:
         self._queued_bytes = 0
         self._expander = Expander()
         self._failure: Exception | None = None
+        self._woken = False
         self._news = asyncio.Event()
         self._demand = asyncio.Event()
         self._misrouted = asyncio.Event()
@@ -63,18 +64,19 @@ class Fetcher:
 
     async def poll(self, timeout: float) -> list[Chunk]:
         """Returns early and empty after `wake`."""
+        self._woken = False
         await asyncio.sleep(0)  # a loop around `poll` must not starve the fetches and heartbeats
-        if not (chunks := self._take()):
-            self._news.clear()
-            timer = asyncio.get_running_loop().call_later(timeout, self._news.set)
-            try:
+        timer = asyncio.get_running_loop().call_later(timeout, self.wake)
+        try:
+            while not (chunks := self._take()) and not self._woken:
+                self._news.clear()
                 await self._news.wait()
-            finally:
-                timer.cancel()
-            chunks = self._take()
+        finally:
+            timer.cancel()
         return chunks
 
     def wake(self) -> None:
+        self._woken = True
         self._news.set()
 
     def fail(self, error: Exception) -> None:
@@ -236,7 +238,7 @@ class Fetcher:
             self._next[place] = after
             self._queue.append(_Piece(place, chunks, len(part.records) + _PIECE_BYTES + framing))
             self._queued_bytes += self._queue[-1].size
-            self.wake()
+            self._news.set()
 
     async def _watch_ends(self, leader: Address) -> None:
         """Fetches bring the ends along. This asks for those of the partitions that are not being fetched."""

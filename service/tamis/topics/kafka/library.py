@@ -20,7 +20,7 @@ from aiokafka.protocol import (
     types,
 )
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
-from aiokafka.record.util import calc_crc32c, decode_varint, encode_varint
+from aiokafka.record.util import decode_varint, encode_varint
 
 __all__ = [
     "ConsumerProtocolMemberAssignment",
@@ -30,7 +30,6 @@ __all__ = [
     "DefaultRecordBatchBuilder",
     "ScramAuthenticator",
     "admin",
-    "calc_crc32c",
     "commit",
     "coordination",
     "decode_varint",

@@ -26,17 +26,17 @@ async def read(
                 yield _advance(left, Chunk(place, [], span.start, 0), stops[place])
         fetcher = Fetcher(cluster, left, left)
         try:
-            well_at = time.monotonic()
+            since: dict[Place, float] = {}
             while left and not fetcher.out_of_range.keys() & left.keys():
                 for chunk in await fetcher.poll(1):
                     if chunk.next_offset >= stops[chunk.place]:
                         fetcher.pause(chunk.place)
                     yield _advance(left, chunk, stops[chunk.place])
-                    well_at = time.monotonic()
-                if not (troubled := fetcher.trouble.keys() & left.keys()):
-                    well_at = time.monotonic()
-                elif time.monotonic() - well_at > PATIENCE_SECONDS:
-                    raise Unavailable(fetcher.trouble[min(troubled)])
+                now = time.monotonic()
+                since = {place: since.get(place, now) for place in fetcher.trouble if place in left}
+                for place, began in since.items():
+                    if now - began > PATIENCE_SECONDS:
+                        raise Unavailable(fetcher.trouble[place])
         finally:
             await fetcher.close()
 

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import inspect
+import os
 import ssl
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from tamis.topics.kafka.library import ScramAuthenticator
 from tamis.topics.kafka.refusals import Code, Interrupted, Passing
 
 _PROTOCOL = "TAMIS_KAFKA_SECURITY_PROTOCOL"
+_LONGEST_PATH = 1024
 
 
 class Security:
@@ -158,9 +160,10 @@ def _check_settings(settings: Settings) -> None:
                 problems.append(f"SASL {settings.kafka_sasl_mechanism} needs {variable}")
         elif ("SSL" if name in files else "SASL") not in protocol:
             problems.append(f"{variable} is set, but {_PROTOCOL} is {protocol}, which does not use it")
-        elif name in files and not value.is_file():
-            shown = "it holds PEM text, not a path" if "-----" in str(value) else f"there is no file {value}"
-            problems.append(f"{variable}: {shown}")
+        elif name in files and ("-----" in str(value) or len(str(value)) > _LONGEST_PATH):
+            problems.append(f"{variable} must be a file's path, not its contents")  # which may be a key
+        elif name in files and not os.access(value, os.R_OK):
+            problems.append(f"{variable}: there is no readable file {value}")
     if settings.kafka_ssl_keyfile and not settings.kafka_ssl_certfile:
         problems.append("TAMIS_KAFKA_SSL_KEYFILE needs TAMIS_KAFKA_SSL_CERTFILE")
     if problems:
@@ -193,7 +196,7 @@ def _load_provider(name: str) -> Callable[[], Any]:
         provider: Callable[[], Any] = getattr(importlib.import_module(module), function)
     except Exception as error:
         raise ConfigError(
-            f"TAMIS_KAFKA_OAUTH_PROVIDER must be module:function, and cannot be loaded: "
+            "TAMIS_KAFKA_OAUTH_PROVIDER must be module:function, and cannot be loaded: "
             + secrets.scrub(f"{type(error).__name__}: {error}")
         ) from None
     return provider

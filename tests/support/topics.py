@@ -1,0 +1,85 @@
+"""Short ways to use the topics contract in tests, and to tamper with what a broker is asked and answers."""
+
+import asyncio
+import inspect
+import time
+
+from tamis.records import Output
+from tamis.topics.contract import Start, Subscription
+from tamis.topics.kafka.connection import Connection
+
+TIME = 1_700_000_000_000
+
+
+def numbers(start, stop=None):
+    return [b"%d" % n for n in (range(start) if stop is None else range(start, stop))]
+
+
+def output(topic, values, *, keys=None, headers=None, timestamps=None, lanes=None, partition=None):
+    count = len(values)
+    columns = keys or [None] * count, values, headers or [[]] * count, timestamps or [TIME] * count
+    return Output(topic, *columns, lanes or [0] * count, partition)
+
+
+def fields(message):
+    return message.key, message.value, message.headers, message.timestamp
+
+
+async def contents(topics, topic):
+    """The committed messages of each partition that has some."""
+    spans = await topics.spans(topic, settled=True)
+    starts, ends = ({place: span[side] for place, span in spans.items()} for side in (0, 1))
+    found = {}
+    async for chunk in topics.read(starts, ends):
+        if chunk.messages:
+            found.setdefault(chunk.place.partition, []).extend(chunk.messages)
+    return found
+
+
+async def values(topics, topic):
+    return [
+        each.value for _, messages in sorted((await contents(topics, topic)).items()) for each in messages
+    ]
+
+
+async def join(topics, group, *sources, start=None, sole_owner=False):
+    return await topics.join(Subscription(group, dict.fromkeys(sources, start or Start()), sole_owner))
+
+
+async def take(lease, count):
+    """Poll until `count` values have come. Gives them, and the positions to commit."""
+    found, positions = [], {}
+    async with asyncio.timeout(60):
+        while len(found) < count:
+            for chunk in await lease.poll(1):
+                found += (message.value for message in chunk.messages)
+                positions[chunk.place] = chunk.next_offset
+    return found, positions
+
+
+async def soon(condition, what, seconds=60):
+    """`eventually`, for a running loop. The condition may be async."""
+    deadline = time.monotonic() + seconds
+    while True:
+        result = condition()
+        if result := await result if inspect.isawaitable(result) else result:
+            return result
+        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
+        await asyncio.sleep(0.02)
+
+
+def tamper(monkeypatch, api, replacement, times=1):
+    """Answer the next requests of one kind with `await replacement(send)`; `send()` asks the real broker.
+
+    Gives a list that gains an entry each time.
+    """
+    real, used = Connection.ask, []
+
+    async def ask(connection, asked, *request, **options):
+        if asked is not api or len(used) >= times:
+            return await real(connection, asked, *request, **options)
+        used.append(request)
+        return await replacement(lambda: real(connection, asked, *request, **options))
+
+    monkeypatch.setattr(Connection, "ask", ask)
+    return used

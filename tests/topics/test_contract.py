@@ -1,0 +1,260 @@
+"""What holds on both kinds of topics."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from tamis.errors import ConfigError, RunError, Unavailable
+from tamis.records import Place
+from tamis.topics.contract import LeaseLost, Span, Start
+from tests.support.topics import TIME, contents, fields, join, numbers, output, soon, take, values
+
+
+@pytest.fixture(params=["embedded", "kafka"])
+def where(request):
+    return {"brokers": request.getfixturevalue("brokers")} if request.param == "kafka" else {}
+
+
+@pytest.fixture
+async def topics(where, connect):
+    return await connect(**where)
+
+
+async def test_a_topic_is_made_described_and_deleted(topics, unique):
+    assert await topics.describe(unique) is None
+    assert await topics.create(unique, 3, {"cleanup.policy": "compact", "max.message.bytes": "5000"})
+    assert not await topics.create(unique, 9, {})
+    info = await topics.describe(unique)
+    assert (info.partitions, info.compacted, info.config["max.message.bytes"]) == (3, True, "5000")
+    assert unique in await topics.names()
+    await topics.delete(unique)
+    await topics.delete(unique)
+    assert unique not in await topics.names()
+    with pytest.raises(Unavailable, match=f"topic {unique} does not exist"):
+        await topics.write([output(unique, [b"x"])])
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "a b", "é", "a/b", "a\n", "x" * 250])
+async def test_a_name_that_kafka_would_refuse_is_refused(topics, name):
+    with pytest.raises(ConfigError, match="cannot name a topic"):
+        await topics.create(name, 1, {})
+
+
+async def test_records_come_back_as_they_were_written(topics, unique):
+    records = [
+        (None, None, [], -1),
+        (b"", b"", [("sig", b"\x80\x81"), ("note", None), ("e", b""), ("e", b"again")], TIME),
+        (b"\xff", b"null", [("caf\udce9", b"a name in Latin-1")], 0),
+        (b"k", b"x" * 900_000, [("é", b"")], TIME - 5),
+    ]
+    keys, payloads, headers, timestamps = zip(*records)
+    await topics.create(unique, 1, {})
+    await topics.write([output(unique, payloads, keys=keys, headers=headers, timestamps=timestamps)])
+    messages = (await contents(topics, unique))[0]
+    assert list(map(fields, messages)) == records
+    assert [message.offset for message in messages] == [0, 1, 2, 3]
+
+
+async def test_keys_go_where_java_puts_them_and_keyless_records_keep_their_lane(topics, unique):
+    await topics.create(unique, 12, {})
+    keys = [b"order-1", b"order-2", b"order-3", b"order-4"]
+    await topics.write(
+        [
+            output(unique, keys, keys=keys),
+            output(unique, [b"a", b"b", b"c"], lanes=[5, 17, 0]),
+            output(unique, [b"fixed"], keys=keys[:1], partition=3),
+        ]
+    )
+    found = {number: [each.value for each in its] for number, its in (await contents(topics, unique)).items()}
+    assert found == {
+        10: [b"order-1"],
+        3: [b"order-2", b"order-3", b"fixed"],
+        2: [b"order-4"],
+        5: [b"a", b"b"],
+        0: [b"c"],
+    }
+
+
+async def test_a_small_message_limit_is_kept_and_a_misfit_is_refused(topics, unique):
+    await topics.create(unique, 1, {"max.message.bytes": "2000"})
+    largest = (await topics.describe(unique)).max_record_bytes
+    written = [*numbers(1500), b"x" * largest, b"last"]
+    await topics.write([output(unique, written)])
+    with pytest.raises(RunError, match=r"max\.message\.bytes"):
+        await topics.write([output(unique, [b"fits", b"x" * (largest + 1)])])
+    assert await values(topics, unique) == written
+
+
+async def test_log_append_time_replaces_the_timestamp(topics, unique):
+    await topics.create(unique, 1, {"message.timestamp.type": "LogAppendTime"})
+    before = int(time.time() * 1000)
+    await topics.write([output(unique, [b"a", b"b"]), output(unique, [b"c"], headers=[[("\udcff", None)]])])
+    times = [message.timestamp for message in (await contents(topics, unique))[0]]
+    assert len(times) == 3
+    assert before <= min(times) <= max(times) <= time.time() * 1000
+
+
+async def test_spans_times_and_ranges(topics, unique):
+    first, second = Place(unique, 0), Place(unique, 1)
+    await topics.create(unique, 2, {"retention.ms": "-1"})
+    await topics.write([output(unique, numbers(10), timestamps=[TIME + 10 * n for n in range(10)])])
+    assert await topics.spans(unique) == {first: Span(0, 10), second: Span(0, 0)}
+    assert await topics.offsets_at(unique, TIME + 25) == {first: 3, second: 0}
+    assert await topics.offsets_at(unique, TIME + 999) == {first: 10, second: 0}
+    chunks = [chunk async for chunk in topics.read({first: 3, second: 0}, {first: 6, second: 0})]
+    assert [message.value for chunk in chunks for message in chunk.messages] == numbers(3, 6)
+    assert chunks[-1].next_offset == 6
+
+
+async def test_a_reader_without_an_end_follows_another_writer(topics, where, connect, unique):
+    await topics.create(unique, 1, {})
+    writer = await connect(**where)
+    async with contextlib.aclosing(topics.read({Place(unique, 0): 0})) as reader:
+        for value in (b"a", b"b"):
+            waiting = asyncio.ensure_future(anext(reader))
+            await writer.write([output(unique, [value])])
+            assert [message.value for message in (await waiting).messages] == [value]
+
+
+async def test_the_next_lease_goes_on_from_the_last_commit(topics, names):
+    source, sink, group = names
+    place = Place(source, 0)
+    await topics.create(source, 1, {})
+    await topics.create(sink, 1, {})
+    await topics.write([output(source, numbers(10))])
+    member = await join(topics, group, source)
+    lease = await member.lease()
+    assert (lease.positions, lease.blocked, lease.ends()) == ({place: 0}, {}, {place: 10})
+    assert (await take(lease, 10))[0] == numbers(10)
+    await lease.commit([output(sink, [b"a"])], {place: 4})
+    await lease.commit([output(sink, [b"b"]), output(sink, [])], {})
+    await lease.release()
+    with pytest.raises(LeaseLost):
+        await lease.commit([output(sink, [b"late"])], {place: 10})
+    assert await topics.offsets(group) == {place: 4}
+    assert (await take(await member.lease(), 6))[0] == numbers(4, 10)
+    assert await values(topics, sink) == [b"a", b"b"]
+
+
+async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, where, connect, names):
+    source, sink, group = names
+    for topic in (source, sink):
+        await topics.create(topic, 1, {})
+    await topics.write([output(source, [b"in"])])
+    lease = await (await join(topics, group, source)).lease()
+    await lease.commit([output(sink, [b"first"])], {})
+    await (await connect(**where)).delete(sink)
+    with pytest.raises(Unavailable, match=f"topic {sink} does not exist"):
+        await lease.commit([output(source, [b"half"]), output(sink, [b"half"])], {Place(source, 0): 1})
+    await lease.release()
+    assert await topics.offsets(group) == {Place(source, 0): 0}
+    assert await values(topics, source) == [b"in"]
+
+
+async def test_a_deleted_source_is_a_reason_not_silence(topics, where, connect, names):
+    source, _, group = names
+    await topics.create(source, 1, {})
+    member = await join(topics, group, source)
+    lease = await member.lease()
+    await (await connect(**where)).delete(source)
+    with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
+        await take(lease, 1)
+    await lease.release()
+    with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
+        await member.lease()
+
+
+@pytest.mark.parametrize(
+    ("start", "offset"),
+    [
+        (Start("Beginning", 2), 2),
+        (Start("End"), 10),
+        (Start("End", 3), 7),
+        (Start("End", 99), 0),
+        (Start("Offset", 6), 6),
+    ],
+)
+async def test_a_new_group_keeps_its_start_over_a_restart(topics, names, start, offset):
+    source, _, group = names
+    await topics.create(source, 1, {})
+    await topics.write([output(source, numbers(10))])
+    member = await join(topics, group, source, start=start)
+    await member.lease()
+    await member.leave()
+    await topics.write([output(source, numbers(10, 12))])
+    lease = await (await join(topics, group, source, start=start)).lease()
+    assert (await take(lease, 12 - offset))[0] == numbers(offset, 12)
+
+
+async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(topics, names):
+    source, _, group = names
+    paused = Place(source, 0)
+    await topics.create(source, 2, {})
+    await topics.write([output(source, numbers(5), partition=0)])
+    lease = await (await join(topics, group, source)).lease()
+    lease.pause(paused)
+    await topics.write([output(source, [b"other"], partition=1)])
+    assert (await take(lease, 1))[0] == [b"other"]
+    await topics.write([output(source, numbers(5, 8), partition=0)])
+
+    async def heard():
+        assert await lease.poll(0.05) == []
+        return lease.ends()[paused] == 8
+
+    await soon(heard, "the end of the paused partition")
+    lease.resume(paused)
+    assert (await take(lease, 8))[0] == numbers(8)
+
+
+async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
+    source, _, group = names
+    await topics.create(source, 3, {})
+    written = [number.ljust(10_000) for number in numbers(1500)]
+    await topics.write([output(source, written, lanes=list(range(1500)))])
+    lease = await (await join(topics, group, source)).lease()
+    found, turns = {0: [], 1: [], 2: []}, 0
+    while sum(map(len, found.values())) < len(written):
+        polling = asyncio.ensure_future(lease.poll(1))
+        await asyncio.wait([polling], timeout=(0, 0.001, 5)[(turns := turns + 1) % 3])
+        if polling.cancel():
+            await asyncio.wait([polling])
+            continue
+        assert sum(len(chunk.messages) for chunk in polling.result()) * 10_000 < 2 << 20
+        for chunk in polling.result():
+            found[chunk.place.partition] += (message.value for message in chunk.messages)
+        assert max(map(len, found.values())) - min(map(len, found.values())) < 350
+    assert found == {number: written[number::3] for number in range(3)}
+
+
+async def test_only_a_stopped_group_is_moved_or_forgotten(topics, names):
+    source, _, group = names
+    place = Place(source, 0)
+    await topics.create(source, 1, {})
+    await topics.write([output(source, numbers(5))])
+    assert (await topics.is_running(group), await topics.offsets(group)) == (False, {})
+    member = await join(topics, group, source)
+    await member.lease()
+    assert await topics.is_running(group)
+    with pytest.raises(RunError, match="running"):
+        await topics.move(group, {place: 3})
+    with pytest.raises(RunError, match="running"):
+        await topics.forget(group)
+    await member.leave()
+    await topics.move(group, {place: 3})
+    member = await join(topics, group, source)
+    assert (await member.lease()).positions == {place: 3}
+    await member.leave()
+    await topics.forget(group)
+    assert await topics.offsets(group) == {}
+    lease = await (await join(topics, group, source)).lease()
+    assert (lease.positions, lease.blocked) == ({place: 0}, {})
+
+
+async def test_an_offset_past_the_end_blocks_its_partition(topics, names):
+    source, _, group = names
+    await topics.create(source, 1, {})
+    await topics.move(group, {Place(source, 0): 50})
+    lease = await (await join(topics, group, source)).lease()
+    assert "`tamis offsets reset`" in lease.blocked[Place(source, 0)]
