@@ -46,6 +46,10 @@ class RunError(TamisError):
     """Waiting will not help: stop and exit 1."""
 
 
+class Restart(RunError):
+    """This process is past repair, but a new one could go on."""
+
+
 class Retry(Exception):
     """Raise this in a function to make the record's partition wait and try again, without a dead letter."""
 

@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import accumulate
+from itertools import accumulate, filterfalse
 from typing import Any, Self
 
 import msgspec
@@ -64,6 +64,19 @@ _pack = msgspec.msgpack.Encoder(enc_hook=_finite_stand_in).encode
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_TOO_MANY_DIGITS = b"0" * 4299  # Python reads no longer integer
+_KINDS: dict[type, str] = {
+    dict: "an object",
+    list: "an array",
+    str: "text",
+    bytes: "bytes",
+    bool: "a boolean",
+    int: "an integer",
+    float: "a number",
+    ExactFloat: "a number",
+    type(None): "null",
+}
 _ENCODE_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
 
 
@@ -125,6 +138,11 @@ def encode_all(values: Sequence[Any]) -> list[bytes]:
     return payloads
 
 
+def encode_scalars(values: Sequence[str | int | None]) -> list[bytes]:
+    """Raises ValueError for text that is not valid Unicode, or an integer too long to write."""
+    return list(map(_encode, values))
+
+
 def _may_hold_non_finite(value: Any) -> bool:
     """msgspec writes NaN as null. Its MessagePack form shows one without a walk in Python."""
     try:
@@ -146,3 +164,24 @@ def _find_non_finite(value: Any, path: str) -> str | None:
     else:
         children = [(path, msgspec.to_builtins(value, enc_hook=_finite_stand_in))]
     return next(filter(None, (_find_non_finite(child, where) for where, child in children)), None)
+
+
+def decode_parts(decoder: Callable[[bytes], Any], payloads: Sequence[bytes]) -> list[Any]:
+    """Decode with a typed decoder, and raise some Exception unless `decode` would take every payload too.
+
+    A typed decoder checks the syntax of the fields that it skips, but not their UTF-8 or their digits.
+    """
+    if max(map(len, payloads), default=0) > 2 * MAX_DEPTH:
+        for payload in payloads:
+            check_depth(payload)
+            if len(payload) > len(_TOO_MANY_DIGITS) and _TOO_MANY_DIGITS in payload.translate(_AS_ZEROS):
+                _decode(payload)
+    parts = list(map(decoder, payloads))
+    for payload in filterfalse(bytes.isascii, payloads):
+        payload.decode()
+    return parts
+
+
+def kind_of(value: Any) -> str:
+    """What a value is, for messages."""
+    return _KINDS.get(type(value)) or f"a {type(value).__name__}"

@@ -1,0 +1,118 @@
+"""A step's keys and values, in memory. Their truth is a compacted changelog.
+
+Changelog format 1. Partition 0 starts with the record `HEADER_KEY`, a JSON object that holds the format
+version and what the state was made for. `NOTES_KEY` holds a JSON object of clocks. Any other key is the
+step's own; its value is the time at which it falls due (see `DUE_SIZE`), then the step's bytes.
+"""
+
+import heapq
+from collections.abc import Iterable, Mapping
+from itertools import filterfalse
+
+import msgspec
+
+from tamis.errors import RunError
+
+FORMAT_VERSION = 1
+HEADER_KEY, NOTES_KEY = b"\0header", b"\0notes"
+DUE_SIZE = 8
+"""Due times are big-endian and unsigned, so that they compare as bytes."""
+_ENTRY_OVERHEAD = 200  # two bytes objects, a slot in a dict and one in a set
+
+
+class Table:
+    """One partition of a store. Changes since `settle` can be undone."""
+
+    def __init__(self) -> None:
+        self.data: dict[bytes, bytes] = {}
+        self.notes: dict[str, int] = {}
+        self.size = 0
+        self._due: dict[bytes, set[bytes]] = {}
+        self._times: list[bytes] = []
+        self._undo: dict[bytes, bytes | None] = {}
+        self._settled_notes: dict[str, int] = {}
+
+    def update(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """None deletes."""
+        first = list(filterfalse(self._undo.__contains__, changes))
+        self._undo.update(zip(first, map(self.data.get, first)))
+        self._write(changes.items())
+
+    def _write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+        data, due, size = self.data, self._due, self.size
+        for key, value in changes:
+            old = data.get(key)
+            if old is not None:
+                if value is not None and old[:DUE_SIZE] == value[:DUE_SIZE]:
+                    data[key] = value
+                    size += len(value) - len(old)
+                    continue
+                due[old[:DUE_SIZE]].remove(key)
+                del data[key]
+                size -= len(key) + len(old) + _ENTRY_OVERHEAD
+            if value is not None:
+                data[key] = value
+                size += len(key) + len(value) + _ENTRY_OVERHEAD
+                if (keys := due.get(time := value[:DUE_SIZE])) is None:
+                    keys = due[time] = set()
+                    heapq.heappush(self._times, time)
+                keys.add(key)
+        self.size = size
+
+    def first_due(self, until: bytes) -> set[bytes]:
+        """The keys that fall due first, if that is by `until`. They stay due until they are changed."""
+        while self._times and not self._due[self._times[0]]:
+            del self._due[heapq.heappop(self._times)]
+        return self._due[self._times[0]] if self._times and self._times[0] <= until else set()
+
+    def last_due(self, until: bytes) -> bytes | None:
+        return max((time for time, keys in self._due.items() if keys and time <= until), default=None)
+
+    def undo(self) -> None:
+        self._write(self._undo.items())
+        self._undo, self.notes = {}, dict(self._settled_notes)
+
+    def settle(self) -> dict[bytes, bytes | None]:
+        """Keep the changes, and give the changelog's entries for them."""
+        changes = dict(zip(self._undo, map(self.data.get, self._undo)))
+        if self.notes != self._settled_notes:
+            changes[NOTES_KEY] = msgspec.json.encode(self.notes)
+        self._undo, self._settled_notes = {}, dict(self.notes)
+        return changes
+
+    def restore(self, entries: dict[bytes, bytes | None]) -> None:
+        """Apply a stretch of the changelog."""
+        entries.pop(HEADER_KEY, None)
+        if notes := entries.pop(NOTES_KEY, None):
+            self.notes = msgspec.json.decode(notes)
+            self._settled_notes = dict(self.notes)
+        self._write(entries.items())
+
+
+class Store:
+    """A table for each input partition, or one for all of them."""
+
+    def __init__(self, step: str, *, per_partition: bool, budget_mb: int) -> None:
+        self.step, self.per_partition, self.budget_mb = step, per_partition, budget_mb
+        self.tables: dict[int, Table] = {}
+
+    def table(self, partition: int) -> Table:
+        number = partition if self.per_partition else 0
+        if number not in self.tables:
+            self.tables[number] = Table()
+        return self.tables[number]
+
+    @property
+    def keys(self) -> int:
+        return sum(len(table.data) for table in list(self.tables.values()))
+
+    @property
+    def size(self) -> int:
+        return sum(table.size for table in list(self.tables.values()))
+
+    def check_budget(self) -> None:
+        if self.size > self.budget_mb << 20:
+            raise RunError(
+                f"step {self.step} holds {self.keys:,} keys, which take more than its {self.budget_mb} MiB. "
+                "Raise TAMIS_STATE_MEMORY_MB, or let keys expire sooner. Nothing was evicted"
+            )

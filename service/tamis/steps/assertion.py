@@ -1,0 +1,46 @@
+"""The `assert` operator."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from tamis.errors import RecordError
+from tamis.steps.base import Operator, Step, Tools
+from tamis.steps.batch import Batch
+from tamis.steps.expressions import Columns, Expr
+from tamis.steps.metadata import as_record
+
+
+class Assert(Operator):
+    """Like a filter, but a record that does not pass is an error, not a drop."""
+
+    operator: Literal["assert"] = "assert"
+    expression: Expr = Field(description="What must be true")
+    message: str | None = Field(None, description="The start of the error's text")
+
+    changes_value: ClassVar = False
+
+    def build(self, tools: Tools) -> Step:
+        return _Assert(self, tools)
+
+
+class _Assert(Step):
+    def __init__(self, operator: Assert, tools: Tools) -> None:
+        self.operator, self.context = operator, tools.context
+        self.columns = Columns([operator.expression], tools.context)
+
+    def apply(self, batch: Batch) -> None:
+        (verdicts,) = self.columns.of(batch)
+        batch.fail(
+            {index: self._error(batch, index) for index, each in enumerate(verdicts) if each is not True}
+        )
+
+    def _error(self, batch: Batch, index: int) -> RecordError:
+        try:
+            record = as_record(
+                batch.values()[index], batch.messages[index], batch.place(index), batch.fork.keys
+            )
+            reason = self.operator.expression.explain(record.value, record, self.context)
+        except RecordError as error:
+            reason = str(error)
+        return RecordError(f"{self.operator.message or 'assertion failed'}: {reason}")

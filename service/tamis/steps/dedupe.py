@@ -1,0 +1,242 @@
+"""The `dedupe` operator.
+
+A key's state is the list of its periods, in MessagePack and in order of time: the time of the period's first
+record, when it is forgotten, and the record that is held for it, if any. There are several only where records
+come out of order, or one partition is far behind another.
+"""
+
+import bisect
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import compress
+from operator import itemgetter
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from pydantic import Field
+
+from tamis.errors import RecordError
+from tamis.formats.converters import KEPT
+from tamis.records import Message, Place, PlainMessage, Record
+from tamis.steps.base import Duration, Operator, Step, Tools
+from tamis.steps.batch import Batch
+from tamis.steps.expressions import Columns, Expr
+from tamis.steps.stateful.clock import Reading, instant
+from tamis.steps.stateful.keyed import Check, KeyedStep, Released, key_check, prepared
+from tamis.steps.stateful.memory import DUE, FOREVER, MAX_ENTRY_BYTES, Table, due_bytes, exact_number, runs
+
+_NULL = b"null"
+
+
+class Dedupe(Operator):
+    """Lets one record through for each key and period. A period starts with a key's first record.
+
+    With `keep: first` and no `order_by` that record goes on at once. Otherwise the best one so far is held,
+    and goes on when the period or the file ends. A record whose key is null always passes.
+    """
+
+    operator: Literal["dedupe"] = "dedupe"
+    key: Expr = Field(description="What makes two records the same")
+    keep: Literal["first", "latest"] = Field("first", description="Which of them goes on")
+    order_by: Expr | None = Field(
+        None,
+        description="A number or ISO 8601 time that says which is first. Default: their order of arrival",
+    )
+    within: Annotated[Duration, Field(ge=0.001)] | None = Field(
+        None, description="The period's length. Required on a topic; in a file the default is all of it"
+    )
+    time: Expr | None = Field(None, description="The record's time. Default: its timestamp")
+
+    changes_value: ClassVar = False
+
+    @property
+    def holds(self) -> bool:
+        return self.keep == "latest" or self.order_by is not None
+
+    @property
+    def keeps_state(self) -> bool:
+        return True
+
+    @property
+    def follows_key(self) -> bool:
+        return self.key.variable == "key"
+
+    @property
+    def stops_tombstones(self) -> bool:
+        """A delete would overtake the record that is held."""
+        return self.holds
+
+    @property
+    def state_settings(self) -> object:
+        texts = {name: getattr(self, name) for name in ("key", "order_by", "time")}
+        return {name: each and each.text.strip() for name, each in texts.items()} | {
+            "keep": self.keep,
+            "within": self.within,
+        }
+
+    def check_on_topic(self) -> None:
+        if self.within is None:
+            raise ValueError(
+                "on a topic, dedupe needs `within` (such as 1h), or it would keep every key for ever"
+            )
+
+    def build(self, tools: Tools) -> Step:
+        return (_Holding if self.holds else _First)(self, tools)
+
+
+class _Held(msgspec.Struct, array_like=True, gc=False):
+    order: str
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    headers: list[tuple[bytes, bytes | None]]
+    value: bytes
+
+    def released(self) -> tuple[Place, Message]:
+        headers = [(name.decode(errors="surrogateescape"), value) for name, value in self.headers]
+        message = PlainMessage(self.key, self.value, headers, self.timestamp, self.offset)
+        return Place(self.topic, self.partition), message
+
+
+Periods = list[tuple[int, int, _Held | None]]
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Periods).decode
+
+
+class _Dedupe(KeyedStep):
+    def __init__(self, operator: Dedupe, tools: Tools) -> None:
+        super().__init__(tools, operator.time, idle=min(60.0, operator.within or 60.0))
+        self.operator = operator
+        self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
+        self.stops_tombstones = operator.stops_tombstones
+        given = [operator.key, operator.time if operator.within else None, operator.order_by]
+        self.columns = Columns([each for each in given if each], tools.context)
+
+    def read(self, batch: Batch) -> list[Sequence[Any]]:
+        """Keys, times and, with `order_by`, orders. A record with no key needs neither of the others."""
+        keys, *others = self.columns.of(batch)
+        checks: list[Check] = [key_check(keys), ([0] * len(keys), None)]
+        if self.operator.within and keys:
+            checks[1] = self.time_check(batch, others[0] if self.operator.time else None)
+        if self.operator.order_by:
+            label = f"`order_by` `{self.operator.order_by.text.strip()}`"
+            orders = [0 if key is None else order for key, order in zip(keys, others[-1])]
+            checks.append((orders, lambda order: _exact(instant(order, label))))
+        return prepared(batch, checks)
+
+    def clocks(self, place: Place, times: Sequence[int]) -> Sequence[int]:
+        """A file may be in any order, so nothing in it is forgotten before its end."""
+        return [-FOREVER] * len(times) if self.finite else self.clock.advance(place, times)
+
+    def find(self, periods: Periods, time: int, clock: int) -> int | None:
+        """The period that a record belongs to. Its own partition's clock says which are forgotten."""
+        index = bisect.bisect_right(periods, time - self.within, key=itemgetter(0))
+        while index < len(periods) and periods[index][0] < time + self.within:
+            if clock < periods[index][1]:
+                return index
+            index += 1
+        return None
+
+    def open(self, periods: Periods, time: int, clock: int, held: _Held | None) -> None:
+        bisect.insort(
+            periods, (time, FOREVER if self.finite else clock + self.within, held), key=itemgetter(0)
+        )
+
+    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+        changes: dict[bytes, bytes | None] = {}
+        held: list[_Held] = []
+        for key in keys:
+            periods = _unpack(reading.table.data[key][DUE:])
+            changes[key] = _stored([each for each in periods if each[1] > until])
+            held += [record for _, end, record in periods if record and end <= until]
+        reading.table.update(changes)
+        held.sort(key=lambda each: (each.topic, each.partition, each.offset))
+        return [each.released() for each in held]
+
+    def why(self, record: Record[Any]) -> str:
+        key = self.operator.key.text.strip()
+        return f"another record with the same `{key}` {'is held for' if self.operator.holds else 'came in'} its period"
+
+
+def _exact(number: int | float) -> Any:
+    return number if isinstance(number, int) else exact_number(number)
+
+
+def _stored(periods: Periods) -> bytes | None:
+    return due_bytes(min(map(itemgetter(1), periods))) + _pack(periods) if periods else None
+
+
+class _First(_Dedupe):
+    def apply(self, batch: Batch) -> None:
+        keys, times = self.read(batch)
+        mask: list[bool] = []
+        for place, span in runs(batch.places()):
+            table, clocks = self.memory.table(place.partition), self.clocks(place, times[span])
+            mask += self._sift(table, keys[span], times[span], clocks)
+        batch.keep(mask)
+
+    def _sift(
+        self, table: Table, keys: Sequence[bytes], times: Sequence[int], clocks: Sequence[int]
+    ) -> list[bool]:
+        seen: dict[bytes, Periods] = {}
+        mask, stored = [], table.data
+        for key, time, clock in zip(keys, times, clocks):
+            if (periods := seen.get(key)) is None:
+                periods = seen[key] = _unpack(value[DUE:]) if (value := stored.get(key)) else []
+            if periods and self.find(periods, time, clock) is not None:
+                mask.append(False)
+            else:
+                mask.append(True)
+                if key != _NULL:
+                    self.open(periods, time, clock, None)
+        table.update({key: _stored(seen[key]) for key in set(compress(keys, mask)) - {_NULL}})
+        return mask
+
+
+class _Holding(_Dedupe):
+    def apply(self, batch: Batch) -> None:
+        payloads = batch.freeze()
+        if not KEPT.takes_as_is(batch.converter):
+            batch.replace(batch.values(), plain=True)
+            payloads = batch.freeze()
+        batch.fail(
+            {i: _too_large(each) for i, each in enumerate(payloads) if len(each or b"") > MAX_ENTRY_BYTES}
+        )
+        keys, times, *orders = self.read(batch)
+        payloads, opened = batch.freeze(), 0
+        for place, span in runs(batch.places()):
+            table = self.memory.table(place.partition)
+            touched: dict[bytes, Periods] = {}
+            for index, clock in enumerate(self.clocks(place, times[span]), span.start):
+                if (key := keys[index]) != _NULL and payloads[index] is not None:
+                    if key not in touched:
+                        touched[key] = _unpack(table.data[key][DUE:]) if key in table.data else []
+                    held = _hold(
+                        place, batch.messages[index], payloads[index], orders[0][index] if orders else 0
+                    )
+                    opened += self._offer(touched[key], times[index], clock, held)
+            table.update({key: _stored(periods) for key, periods in touched.items()})
+        batch.notes["held"] = opened
+        batch.keep([key == _NULL or payload is None for key, payload in zip(keys, payloads)])
+
+    def _offer(self, periods: Periods, time: int, clock: int, held: _Held) -> bool:
+        """Whether the record opens a period. If not, it or the one that was held is dropped."""
+        if (index := self.find(periods, time, clock)) is None:
+            self.open(periods, time, clock, held)
+            return True
+        start, end, old = periods[index]
+        if old and (Decimal(held.order) >= Decimal(old.order)) == (self.operator.keep == "latest"):
+            periods[index] = start, end, held
+        return False
+
+
+def _hold(place: Place, message: Message, payload: bytes, order: Any) -> _Held:
+    headers = [(name.encode(errors="surrogateescape"), value) for name, value in message.headers]
+    key = message.key and bytes(message.key)
+    return _Held(str(order), *place, message.offset, message.timestamp, key, headers, payload)
+
+
+def _too_large(payload: bytes) -> RecordError:
+    return RecordError(f"the record has {len(payload):,} bytes, and dedupe can hold {MAX_ENTRY_BYTES:,}")

@@ -1,0 +1,84 @@
+"""Expressions as settings, and over a whole batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+import msgspec
+from pydantic import ValidationInfo
+
+from tamis import expression
+from tamis.errors import RecordError, suggestion
+from tamis.expression import Expression
+from tamis.formats import json
+from tamis.steps.base import as_written, parsed_by, scope_of
+from tamis.steps.batch import Batch
+from tamis.steps.metadata import as_records
+
+
+def checked(parsed: Expression, info: ValidationInfo) -> Expression:
+    """A misspelt context name would be null in every record, so it is refused at load."""
+    context = scope_of(info).context
+    if missing := parsed.context_names - context.keys():
+        raise ValueError(f"`context` has no {min(missing)!r}{suggestion(min(missing), context)}")
+    return parsed
+
+
+def _parse(text: Any, info: ValidationInfo) -> Expression:
+    if isinstance(text, dict | list):
+        raise ValueError("should be an expression; put one that starts with { or [ in quotes")
+    source = as_written(text) if isinstance(text, str) else json.encode(text).decode()
+    return checked(expression.parse(source), info)
+
+
+Expr = Annotated[Expression, *parsed_by(_parse, "string", "number", "boolean", "null")]
+
+
+class Columns:
+    """Evaluates some expressions for every record of a batch.
+
+    While the values are still bytes, only the fields that the expressions read are decoded.
+    """
+
+    def __init__(self, expressions: Sequence[Expression], context: Mapping[str, Any]) -> None:
+        self._with_record = [bool(each.variables) for each in expressions]
+        self._on_values = [each.bind(context) for each in expressions]
+        self._on_fields: list[Callable[..., Any]] = []
+        self._decoder: Callable[[bytes], Any] | None = None
+        names = sorted({name for each in expressions for name in each.fields or ()})
+        if all(each.fields is not None for each in expressions) and all(map(_is_plain_name, names)):
+            attributes = {name: f"field{number}" for number, name in enumerate(names)}
+            fields = msgspec.defstruct(
+                "Fields",
+                [(attribute, Any, None) for attribute in attributes.values()],
+                rename={attribute: name for name, attribute in attributes.items()},
+                gc=False,
+            )
+            self._decoder = msgspec.json.Decoder(fields, float_hook=json.number).decode
+            self._on_fields = [each.bind_fields(context, attributes) for each in expressions]
+
+    def of(self, batch: Batch) -> list[Sequence[Any]]:
+        """One list for each expression. A record for which any of them fails is removed."""
+        values: Sequence[Any] | None = None
+        if not batch.plain:
+            batch.freeze()
+        if self._decoder and not batch.decoded:
+            values = batch.parts(self._decoder)
+        functions = self._on_values if values is None else self._on_fields
+        values = batch.values() if values is None else values
+        records = as_records(batch, values) if any(self._with_record) else []
+        if any(self._with_record):
+            values = [record.value for record in records]
+        calls = list(zip(functions, self._with_record))
+        try:
+            return [list(map(call, values, records) if both else map(call, values)) for call, both in calls]
+        except RecordError:
+            rows = batch.each(
+                lambda i: [call(values[i], records[i]) if both else call(values[i]) for call, both in calls],
+                range(len(values)),
+            )
+            return [[row[number] for row in rows] for number in range(len(calls))]
+
+
+def _is_plain_name(name: str) -> bool:
+    """msgspec cannot match a name that JSON has to escape."""
+    return name.isprintable() and '"' not in name and "\\" not in name

@@ -1,0 +1,52 @@
+"""The `flat-map` operator."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from tamis.errors import RecordError
+from tamis.expression import Expression
+from tamis.formats.converters import KEPT
+from tamis.formats.json import kind_of
+from tamis.records import Record
+from tamis.steps.base import Step, Tools
+from tamis.steps.batch import Batch, Element
+from tamis.steps.expressions import Columns, Expr
+from tamis.steps.fanout import Fanout
+from tamis.steps.functions.settings import FunctionOperator
+from tamis.steps.functions.steps import FunctionMap
+from tamis.steps.functions.with_state import WithState
+
+
+class FlatMap(FunctionOperator):
+    """Sends on each element of the result as a record of its own, in order, with the same key and headers."""
+
+    operator: Literal["flat-map"] = "flat-map"
+    expression: Expr | None = Field(None, description="An array. Null counts as an empty one")
+
+    alternatives: ClassVar = ("expression",)
+    multiplies: ClassVar = True
+
+    def build(self, tools: Tools) -> Step:
+        if self.expression:
+            return _ByExpression(self.expression, tools)
+        return (WithState if self.state else FunctionMap)(self, tools)
+
+
+class _ByExpression(Step):
+    def __init__(self, expression: Expression, tools: Tools) -> None:
+        self.expression, self.columns = expression, Columns([expression], tools.context)
+
+    def apply(self, batch: Batch) -> None:
+        (results,) = self.columns.of(batch)
+        fanout = Fanout(batch.pace)
+
+        def elements(index: int) -> list[Element]:
+            if (result := results[index]) is not None and type(result) is not list:
+                raise RecordError(f"a flat-map's expression must give an array, not {kind_of(result)}")
+            return fanout.collect(map(KEPT.encode, result or ()), index)
+
+        batch.expand(batch.each(elements, range(len(results))))
+
+    def why(self, record: Record[Any]) -> str:
+        return f"`{self.expression.text.strip()}` had no elements"

@@ -1,0 +1,1 @@
+"""Calling users' Python functions."""

@@ -1,0 +1,136 @@
+"""The steps that call a function with no state."""
+
+import logging
+import time
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from tamis.errors import RecordError
+from tamis.records import TOMBSTONE, Record, Tombstone
+from tamis.steps.base import Step, Tools
+from tamis.steps.batch import Batch
+from tamis.steps.functions.caller import Caller
+from tamis.steps.functions.elements import NO_RESULT, Elements
+from tamis.steps.functions.settings import FunctionOperator
+from tamis.steps.functions.views import Typed, without_none
+from tamis.steps.signals import Again
+
+log = logging.getLogger(__name__)
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Tombstone})
+EDITED = "the filter changed its argument; a filter only decides, so move the change to a map"
+
+
+def is_true(result: Any) -> bool:
+    try:
+        return bool(result)
+    except Exception as error:
+        raise RecordError(f"the filter's result is neither true nor false: {error}") from None
+
+
+class FunctionFilter(Step):
+    def __init__(self, operator: FunctionOperator, tools: Tools, *, negate: bool) -> None:
+        assert operator.function
+        self.caller = Caller(operator.function, operator.calling, tools, edits=False)
+        self.tools, self.negate = tools, negate
+        self._next_sample = 0.0
+        self._edits = False
+
+    def apply(self, batch: Batch) -> None:
+        arguments = self.caller.arguments(batch)
+        if not arguments:
+            return
+        verdicts = self._strictly(batch, arguments) if self.tools.strict else self._sampled(batch, arguments)
+        if set(map(type, verdicts)) != {bool}:
+            verdicts = batch.each(is_true, verdicts)
+        batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
+
+    def _strictly(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
+        before = list(map(repr, arguments))
+
+        def unless_edited(result: Any, index: int) -> Any:
+            if repr(arguments[index]) != before[index]:
+                raise RecordError(EDITED)
+            return result
+
+        return self.caller.results(batch, arguments, unless_edited)
+
+    def _sampled(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
+        now = time.monotonic()
+        sample = arguments[:: len(arguments) // 4 + 1] if now >= self._next_sample and not self._edits else []
+        before = repr(sample)
+        if sample:
+            self._next_sample = now + 200 * (time.monotonic() - now)  # half a percent of the time
+        verdicts = self.caller.results(batch, arguments)
+        if repr(sample) != before:
+            self._edits = True
+            log.warning("step %s: %s", self.tools.name, EDITED)
+        if self._edits:
+            batch.forget_edits()
+        return verdicts
+
+    def why(self, record: Record[Any]) -> str:
+        answer = "true, and `negate` is set" if self.negate else "false"
+        return f"{self.caller.function} returned {answer}"
+
+
+class FunctionMap(Step):
+    """A map, filter-map or flat-map.
+
+    The quick way collects the results as they are, for the next function to take. The careful way encodes
+    each at once, which a function needs if it returns the same object for several records.
+    """
+
+    def __init__(self, operator: FunctionOperator, tools: Tools) -> None:
+        assert operator.function
+        self.caller = Caller(operator.function, operator.calling, tools, edits=True)
+        self.kind, self.forks, self.rekeys = operator.operator, operator.forks, operator.rekeys
+        gives = without_none(operator.function.gives)
+        self.careful = self.forks or self.caller.whole or (typing.get_origin(gives) or gives) is Record
+
+    def apply(self, batch: Batch) -> None:
+        arguments = self.caller.arguments(batch)
+        if not arguments:
+            return
+        if self.careful:
+            elements = Elements(self.caller.view, batch)
+            groups = self.caller.results(batch, arguments, getattr(elements, self.kind.replace("-", "_")))
+            batch.expand(groups, forks=self.forks)
+            self.rekeys |= elements.rekeyed
+        else:
+            self._take(batch, self.caller.results(batch, arguments))
+
+    def _take(self, batch: Batch, results: list[Any]) -> None:
+        kinds = set(map(type, results))
+        if Record in kinds or (not kinds <= _IMMUTABLE and _shares_objects(results)):
+            self.careful = True
+            raise Again
+        if type(None) in kinds:
+            if self.kind == "map":
+                batch.fail(
+                    {index: RecordError(NO_RESULT) for index, each in enumerate(results) if each is None}
+                )
+            else:
+                batch.keep([each is not None for each in results])
+            results = [each for each in results if each is not None]
+        view = self.caller.view
+        if (
+            view.model in kinds
+            and isinstance(view, Typed)
+            and not view.declares_all(texts := view.texts(batch))
+        ):
+            results = batch.each(
+                lambda pair: view.completed(*pair) if type(pair[0]) is view.model and pair[1] else pair[0],
+                list(zip(results, texts)),
+            )
+        batch.replace(results, plain=False, may_delete=type(TOMBSTONE) in kinds)
+
+    def why(self, record: Record[Any]) -> str:
+        return f"{self.caller.function} returned {'no elements' if self.kind == 'flat-map' else 'None'}"
+
+
+def _shares_objects(results: list[Any]) -> bool:
+    if len(set(map(id, results))) == len(results):
+        return False
+    mutable = [id(each) for each in results if type(each) not in _IMMUTABLE]
+    return len(set(mutable)) < len(mutable)

@@ -1,0 +1,158 @@
+"""The `map` operator."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from tamis.errors import RecordError
+from tamis.expression import parse_path
+from tamis.formats.json import kind_of
+from tamis.records import TOMBSTONE, Message, PlainMessage
+from tamis.steps.base import Step, Tools, as_written, parsed_by
+from tamis.steps.batch import Batch
+from tamis.steps.expressions import Columns, Expr
+from tamis.steps.functions.settings import FunctionOperator
+from tamis.steps.functions.steps import FunctionMap
+from tamis.steps.functions.with_state import WithState
+from tamis.steps.metadata import new_headers, new_key, new_timestamp
+
+Steps = tuple[str | int, ...]
+Path = Annotated[Steps, *parsed_by(lambda text: parse_path(str(as_written(text))))]
+_REMOVED = object()
+
+
+class Map(FunctionOperator):
+    """Gives one record for each record. All of its expressions read the record as it came in.
+
+    A null result is an error, as it is more often a typo or a forgotten `return` than a wish. For a delete,
+    a function returns `tamis.TOMBSTONE`, and a step with an `expression` says `on_null: delete`.
+    """
+
+    operator: Literal["map"] = "map"
+    expression: Expr | None = Field(None, description="The new value")
+    set: dict[Path, Expr] | None = Field(None, description="Fields to set, by path, such as `user.name`")
+    remove: list[Path] | None = Field(None, description="Fields to remove, by path")
+    key: Expr | None = Field(None, description="The new key")
+    headers: dict[str, Expr] | None = Field(None, description="Headers to set; null removes one")
+    timestamp: Expr | None = Field(None, description="The new timestamp, in epoch milliseconds")
+    on_null: Literal["error", "delete"] = Field("error", description="What a null `expression` means")
+
+    def check_choice(self) -> None:
+        edits = [name for name in ("set", "remove") if getattr(self, name) is not None]
+        ways = [name for name in ("uses", "run", "expression") if getattr(self, name)] + edits[:1]
+        if len(ways) > 1:
+            raise ValueError(f"{' and '.join(ways)} cannot share a step; use two")
+        if not (ways or self.sets_metadata):
+            raise ValueError("needs one of uses, run, expression, set, remove, key, headers, timestamp")
+        if self.state and self.sets_metadata:
+            raise ValueError("`state` cannot share a step with key, headers or timestamp; use two")
+        if self.on_null == "delete" and not self.expression:
+            raise ValueError("`on_null` goes with `expression`; a function returns tamis.TOMBSTONE")
+
+    @property
+    def sets_metadata(self) -> bool:
+        return bool(self.key or self.headers or self.timestamp)
+
+    @property
+    def rekeys(self) -> bool:
+        return (self.key is not None and self.key.variable != "key") or super().rekeys
+
+    @property
+    def changes_value(self) -> bool:  # type: ignore[override]
+        return bool(self.function or self.expression or self.set or self.remove)
+
+    def build(self, tools: Tools) -> Step:
+        function = ((WithState if self.state else FunctionMap)(self, tools)) if self.function else None
+        return function if function and not self.sets_metadata else _Map(self, tools, function)
+
+
+class _Map(Step):
+    def __init__(self, operator: Map, tools: Tools, function: Step | None) -> None:
+        self.operator, self.function, self.rekeys = operator, function, operator.rekeys
+        metadata = [operator.key, operator.timestamp, *(operator.headers or {}).values()]
+        self.metadata_count = sum(each is not None for each in metadata)
+        expressions = [*metadata, operator.expression, *(operator.set or {}).values()]
+        self.columns = Columns([each for each in expressions if each], tools.context)
+
+    def apply(self, batch: Batch) -> None:
+        operator = self.operator
+        if operator.set or operator.remove:
+            batch.plain_values()
+        columns = self.columns.of(batch)
+        rows: Sequence[Sequence[Any]] = list(zip(*columns)) if columns else [()] * len(batch)
+        if self.metadata_count:
+            pairs = batch.each(
+                lambda each: (self._message(batch, *each), each[1]), list(zip(batch.messages, rows))
+            )
+            batch.messages, rows = (
+                [pair[0] for pair in pairs],
+                [pair[1][self.metadata_count :] for pair in pairs],
+            )
+        if self.function:
+            self.function.apply(batch)
+        elif operator.changes_value:
+            if operator.expression:
+                values = batch.each(self._whole, rows)
+            else:
+                values = batch.each(self._edited, list(zip(batch.values(), rows)))
+            batch.replace(values, plain=True, may_delete=operator.on_null == "delete")
+            if any({dict, list} & set(map(type, column)) for column in columns):
+                batch.freeze()  # such a result may be part of the context, or stand twice in the value
+
+    def _message(self, batch: Batch, old: Message, results: Sequence[Any]) -> Message:
+        operator, taken = self.operator, iter(results)
+        key, timestamp, headers = old.key, old.timestamp, old.headers
+        if operator.key:
+            if (value := next(taken)) is None and operator.key.text.strip() not in ("null", "key"):
+                raise RecordError(f"the key `{operator.key.text}` is null")
+            key = old.key if operator.key.variable == "key" else new_key(value, batch.fork.keys)
+        if operator.timestamp:
+            timestamp = new_timestamp(next(taken))
+        if operator.headers:
+            added = [(name, value) for name, value in zip(operator.headers, taken) if value is not None]
+            headers = [each for each in headers if each[0] not in operator.headers] + new_headers(added)
+        return PlainMessage(key, None, headers, timestamp, old.offset)
+
+    def _whole(self, results: Sequence[Any]) -> Any:
+        if results[0] is not None:
+            return results[0]
+        if self.operator.on_null == "delete":
+            return TOMBSTONE
+        raise RecordError("the expression gave null; if that means a delete, say `on_null: delete`")
+
+    def _edited(self, pair: tuple[Any, Sequence[Any]]) -> Any:
+        value, results = pair
+        if value is None:
+            return None
+        for path, result in zip(self.operator.set or (), results):
+            value = _with(value, path, 0, result)
+        for path in self.operator.remove or ():
+            value = _with(value, path, 0, _REMOVED)
+        return value
+
+
+def _with(value: Any, path: Steps, depth: int, new: Any) -> Any:
+    """A copy of the value with `new` at the path. Missing objects on the way are made."""
+    if depth == len(path):
+        return new
+    step: Any = path[depth]
+    if value is None and (new is _REMOVED or isinstance(step, str)):
+        return None if new is _REMOVED else {step: _with(None, path, depth + 1, new)}
+    if (type(value), type(step)) not in ((dict, str), (list, int)):
+        raise RecordError(f"cannot change {_shown(path)}: {_shown(path[:depth])} is {kind_of(value)}")
+    if not (step in value if isinstance(step, str) else -len(value) <= step < len(value)):
+        if new is _REMOVED:
+            return value
+        if isinstance(step, int):
+            raise RecordError(f"cannot set {_shown(path)}: {_shown(path[:depth])} has {len(value)} items")
+        return {**value, step: _with(None, path, depth + 1, new)}
+    copy = value.copy()
+    copy[step] = _with(value[step], path, depth + 1, new)
+    if copy[step] is _REMOVED:
+        del copy[step]
+    return copy
+
+
+def _shown(path: Steps) -> str:
+    return "$" + "".join(f".{step}" if isinstance(step, str) else f"[{step}]" for step in path)

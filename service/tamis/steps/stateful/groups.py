@@ -1,0 +1,80 @@
+"""An aggregate's way in and way out: from records to keys and totals, and from those to results."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tamis.expression import Expression
+from tamis.formats import json
+from tamis.formats.converters import KEY
+from tamis.records import PlainMessage
+from tamis.steps.batch import Batch
+from tamis.steps.expressions import Columns
+from tamis.steps.metadata import new_key
+from tamis.steps.stateful.keyed import Check, key_check, prepared
+from tamis.steps.stateful.totals import Total
+
+Totals = Sequence[Any]
+"""One total for each of the aggregate's values."""
+
+
+@dataclass(frozen=True)
+class Measure:
+    text: str
+    total: Total
+    argument: Expression | None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Groups:
+    """The state's key is the group's value as JSON, or an array of them if there is not exactly one."""
+
+    def __init__(
+        self,
+        group_by: Mapping[str, Expression],
+        values: Mapping[str, Measure],
+        time: Expression | None,
+        context: Mapping[str, Any],
+    ) -> None:
+        self.names, self.measures, self.has_time = list(group_by), dict(values), time is not None
+        expressions = [*group_by.values(), *(each.argument for each in values.values()), time]
+        self.columns = Columns([each for each in expressions if each], context)
+        self.empty: Totals = [each.total.empty for each in values.values()]
+        combiners = [each.total.combine for each in values.values()]
+        first = combiners[0]
+        self.combine: Callable[[Totals, Totals], Totals] = (
+            (lambda left, right: (first(left[0], right[0]),))
+            if len(combiners) == 1
+            else lambda left, right: [combine(a, b) for combine, a, b in zip(combiners, left, right)]
+        )
+
+    def read(
+        self, batch: Batch, time_check: Callable[[Batch, Sequence[Any] | None], Check] | None = None
+    ) -> tuple[Sequence[bytes], Sequence[Totals], Sequence[int]]:
+        """Each record's key, its own totals, and its time if asked for. Those that cannot give them fail."""
+        columns = iter(self.columns.of(batch))
+        if not (count := len(batch)):
+            return [], [], []
+        groups = [next(columns) for _ in self.names]
+        checks = [key_check(groups[0] if len(groups) == 1 else list(map(list, zip(*groups))) or [[]] * count)]
+        for each in self.measures.values():
+            lift = functools.partial(_lift, each)
+            checks.append((next(columns), lift) if each.argument else ([1] * count, None))
+        checks.append(time_check(batch, next(columns, None)) if time_check else ([0] * count, None))
+        keys, *totals, times = prepared(batch, checks)
+        return keys, list(zip(*totals)), times
+
+    def result(self, key: bytes, totals: Totals, timestamp: int, **window: int) -> PlainMessage:
+        group = json.decode(key)
+        value = dict(zip(self.names, [group] if len(self.names) == 1 else group))
+        record_key = new_key(group if len(self.names) == 1 else dict(value) or None, KEY)
+        for (name, measure), total in zip(self.measures.items(), totals):
+            value[name] = measure.total.result(total)
+        return PlainMessage(record_key, json.encode(value | window), [], timestamp, -1)
+
+
+def _lift(measure: Measure, value: Any) -> Any:
+    return measure.total.lift(value, f"`{measure.text}`")

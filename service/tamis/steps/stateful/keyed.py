@@ -1,0 +1,79 @@
+"""What dedupe, aggregates and functions with state have in common: keys, times, and letting keys go."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+from tamis.expression import Expression
+from tamis.records import Message, Place
+from tamis.steps.base import Tools
+from tamis.steps.batch import Batch
+from tamis.steps.stateful.clock import Clock, Reading, Times
+from tamis.steps.stateful.memory import (
+    FOREVER,
+    RELEASE_LIMIT,
+    Memory,
+    Moment,
+    StatefulStep,
+    due_bytes,
+    quick_state_keys,
+    state_key,
+)
+
+Released = list[tuple[Place, Message]]
+Check = tuple[Sequence[Any], Callable[[Any], Any] | None]
+"""A column, and what each of its items must go through. None: it is fit as it is."""
+
+
+def prepared(batch: Batch, checks: Sequence[Check]) -> list[Sequence[Any]]:
+    """The columns after their checks. A record that fails one is removed before any state has changed."""
+    if not any(check for _, check in checks):
+        return [column for column, _ in checks]
+    rows = batch.each(
+        lambda index: [check(column[index]) if check else column[index] for column, check in checks],
+        range(len(batch)),
+    )
+    return list(zip(*rows)) if rows else [[] for _ in checks]
+
+
+def key_check(keys: Sequence[Any]) -> Check:
+    quick = quick_state_keys(keys)
+    return (keys, state_key) if quick is None else (quick, None)
+
+
+class KeyedStep(StatefulStep):
+    def __init__(self, tools: Tools, time: Expression | None, idle: float) -> None:
+        self.memory: Memory = tools.memory
+        self.finite = tools.finite
+        self.times, self.clock = Times(time, finite=tools.finite), Clock(self.memory, idle)
+
+    def begin(self) -> None:
+        self.clock.begin()
+        self.clock_ms = None
+
+    def time_check(self, batch: Batch, column: Sequence[Any] | None) -> Check:
+        times = self.times.given(batch, column)
+        return times, None if self.times.all_usable(times) else self.times.read
+
+    def release(self, moment: Moment) -> Released:
+        released: Released = []
+        budget, times = RELEASE_LIMIT, []
+        for reading in self.clock.readings(moment):
+            until = self.horizon(reading)
+            times.append(reading.time)
+            while budget > 0 and (due := reading.table.first_due(due_bytes(until))):
+                keys = sorted(due if moment.final else islice(due, budget))
+                released += self.expire(reading, keys, until)
+                budget -= len(keys)
+        self.behind = budget <= 0
+        self.clock_ms = min((each for each in times if abs(each) < FOREVER), default=None)
+        return released
+
+    def horizon(self, reading: Reading) -> int:
+        """Keys that are due by this time go. When all is quiet, time goes on at the wall clock's pace."""
+        return reading.time + (reading.quiet_ms or 0)
+
+    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+        """Delete these keys, which are due at one time, or make them due after `until`."""
+        reading.table.update(dict.fromkeys(keys))
+        return []

@@ -1,0 +1,260 @@
+"""The three ways to keep an aggregate's totals: by group, by group and fixed window, by group and session.
+
+Totals are stored as JSON. A fixed window's key ends with the window's end, when it falls due. A group's
+sessions are one list of [start, end, totals], which falls due with the first of them.
+"""
+
+import bisect
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tamis.errors import RecordError
+from tamis.expression import Expression
+from tamis.records import Record
+from tamis.steps.base import Tools
+from tamis.steps.batch import Batch, Element, Failures
+from tamis.steps.stateful.clock import Reading, now_ms, shown
+from tamis.steps.stateful.groups import Groups, Totals
+from tamis.steps.stateful.keyed import KeyedStep, Released
+from tamis.steps.stateful.memory import DUE, FOREVER, Moment, Table, due_bytes, due_time, runs
+from tamis.steps.stateful.totals import decode_totals, encode_totals
+
+_CLOSED = "closed"
+"""The note that says up to when windows have closed."""
+
+
+class Timing(NamedTuple):
+    length_ms: int
+    slide_ms: int
+    grace_ms: int
+    idle: float
+    time: Expression | None
+
+
+class _Aggregate(KeyedStep):
+    rekeys = True
+
+    def hold(self, batch: Batch, failures: Failures) -> None:
+        batch.fail(failures)
+        batch.notes["held"] = len(batch)
+        batch.keep([False] * len(batch))
+
+    def why(self, record: Record[Any]) -> str:
+        return "it went into its group's totals"
+
+
+class Unwindowed(_Aggregate):
+    def __init__(self, groups: Groups, tools: Tools) -> None:
+        super().__init__(tools, None, idle=60.0)
+        self.groups, self._is_used = groups, False
+
+    def apply(self, batch: Batch) -> None:
+        keys, totals, _ = self.groups.read(batch)
+        results: list[list[Element]] = []
+        failures: Failures = {}
+        for place, span in runs(batch.places()):
+            table = self.memory.table(place.partition)
+            touched: dict[bytes, Totals] = {}
+            for index, key in enumerate(keys[span], span.start):
+                old = touched.get(key) or (
+                    decode_totals(table.data[key][DUE:]) if key in table.data else None
+                )
+                try:
+                    touched[key] = new = self.groups.combine(old, totals[index]) if old else totals[index]
+                except RecordError as error:
+                    failures[index] = error
+                    continue
+                if not self.finite:
+                    message = batch.messages[index]
+                    results.append(
+                        [self.groups.result(key, new, message.timestamp)._replace(offset=message.offset)]
+                    )
+            table.update({key: due_bytes(FOREVER) + encode_totals(each) for key, each in touched.items()})
+        if self.finite:
+            self.hold(batch, failures)
+        else:
+            batch.fail(failures)
+            batch.expand(results)
+
+    def release(self, moment: Moment) -> Released:
+        released = super().release(moment)
+        self._is_used |= bool(released)
+        if moment.final and moment.places and not (self._is_used or self.groups.names):
+            self._is_used = True  # as in SQL, no rows and no groups still give a count of 0
+            return [(min(moment.places), self.groups.result(b"[]", self.groups.empty, now_ms()))]
+        return released
+
+    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+        data, now = reading.table.data, now_ms()
+        results = [self.groups.result(key, decode_totals(data[key][DUE:]), now) for key in keys]
+        super().expire(reading, keys, until)
+        return [(reading.place, each) for each in results]
+
+
+class _Windowed(_Aggregate):
+    def __init__(self, groups: Groups, timing: Timing, tools: Tools) -> None:
+        super().__init__(tools, timing.time, timing.idle)
+        self.groups, self.timing = groups, timing
+
+    def apply(self, batch: Batch) -> None:
+        keys, totals, times = self.groups.read(batch, self.time_check)
+        failures: Failures = {}
+        late = 0
+        for place, span in runs(batch.places()):
+            table = self.memory.table(place.partition)
+            indexes: Sequence[int] = range(span.start, span.stop)
+            if not self.finite:
+                missed = self._late(table, times[span], self.clock.advance(place, times[span]))
+                failures |= {span.start + position: error for position, error in missed.items()}
+                indexes = [index for index in indexes if index not in failures] if missed else indexes
+                late += len(missed)
+            failures |= self.add(table, indexes, keys, totals, times)
+        batch.notes["late"] = late
+        self.hold(batch, failures)
+
+    def _late(self, table: Table, times: Sequence[int], clocks: Sequence[int]) -> Failures:
+        closed, grace = table.notes.get(_CLOSED, -FOREVER), self.timing.grace_ms
+        if self.deadline(min(times)) > max(closed, clocks[-1] - grace):
+            return {}
+        return {
+            position: RecordError(
+                f"late: {self.times.label} is {shown(time)}, and windows have closed up to {shown(horizon)}; "
+                "a longer `grace` lets such records in"
+            )
+            for position, (time, clock) in enumerate(zip(times, clocks))
+            if self.deadline(time) <= (horizon := max(closed, clock - grace))
+        }
+
+    def horizon(self, reading: Reading) -> int:
+        """When all is quiet, the open windows that the wall clock has passed close. Time moves no further
+        than they reach, so a producer that has only paused loses none of its later windows."""
+        table, until = reading.table, reading.time - (0 if reading.time == FOREVER else self.timing.grace_ms)
+        if reading.quiet_ms is not None and (
+            last := table.last_due(due_bytes(now_ms() - self.timing.grace_ms))
+        ):
+            until = max(until, due_time(last))
+        if table.first_due(due_bytes(until)):
+            table.notes[_CLOSED] = max(until, table.notes.get(_CLOSED, -FOREVER))
+        return max(until, table.notes.get(_CLOSED, -FOREVER))
+
+    def result(self, reading: Reading, key: bytes, totals: Totals, start: int, end: int) -> Any:
+        timestamp = max(0, min(end - 1, now_ms()))
+        return reading.place, self.groups.result(key, totals, timestamp, window_start=start, window_end=end)
+
+    def deadline(self, time: int) -> int:
+        """Once windows have closed up to this time, a record of that time is late."""
+        raise NotImplementedError
+
+    def add(
+        self,
+        table: Table,
+        indexes: Sequence[int],
+        keys: Sequence[bytes],
+        totals: Sequence[Totals],
+        times: Sequence[int],
+    ) -> Failures:
+        raise NotImplementedError
+
+
+class FixedWindows(_Windowed):
+    """Tumbling and sliding windows. They start at multiples of the slide since the epoch."""
+
+    def deadline(self, time: int) -> int:
+        """The end of the first window that holds it."""
+        length, slide = self.timing.length_ms, self.timing.slide_ms
+        return (time - length) // slide * slide + slide + length
+
+    def add(
+        self,
+        table: Table,
+        indexes: Sequence[int],
+        keys: Sequence[bytes],
+        totals: Sequence[Totals],
+        times: Sequence[int],
+    ) -> Failures:
+        length, slide = self.timing.length_ms, self.timing.slide_ms
+        stored, combine = table.data, self.groups.combine
+        touched: dict[bytes, Totals] = {}
+        failures: Failures = {}
+        since = until = 0
+        ends: list[bytes] = []
+        for index in indexes:
+            if not since <= (time := times[index]) < until:  # else it is in the last record's windows
+                first_end, last_start = self.deadline(time), time // slide * slide
+                ends = list(map(due_bytes, range(first_end, last_start + length + 1, slide)))
+                since, until = max(last_start, first_end - slide), min(last_start + slide, first_end)
+            key, own, added = keys[index], totals[index], []
+            try:
+                for end in ends:
+                    old = touched.get(slot := key + end)
+                    if old is None and (value := stored.get(slot)):
+                        old = decode_totals(value[DUE:])
+                    added.append((slot, combine(old, own) if old else own))
+            except RecordError as error:
+                failures[index] = error
+            else:
+                touched.update(added)
+        table.update({slot: slot[-DUE:] + encode_totals(each) for slot, each in touched.items()})
+        return failures
+
+    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+        data, end = reading.table.data, due_time(keys[0][-DUE:])
+        start = end - self.timing.length_ms
+        results = [
+            self.result(reading, key[:-DUE], decode_totals(data[key][DUE:]), start, end) for key in keys
+        ]
+        super().expire(reading, keys, until)
+        return results
+
+
+class Sessions(_Windowed):
+    """Each record opens a window of the gap's length, and windows that overlap become one."""
+
+    def deadline(self, time: int) -> int:
+        return time + 1
+
+    def add(
+        self,
+        table: Table,
+        indexes: Sequence[int],
+        keys: Sequence[bytes],
+        totals: Sequence[Totals],
+        times: Sequence[int],
+    ) -> Failures:
+        touched: dict[bytes, list[Any]] = {}
+        failures: Failures = {}
+        for index in indexes:
+            if (key := keys[index]) not in touched:
+                touched[key] = decode_totals(table.data[key][DUE:]) if key in table.data else []
+            try:
+                self._join(touched[key], times[index], totals[index])
+            except RecordError as error:
+                failures[index] = error
+        table.update({key: _stored(sessions) for key, sessions in touched.items()})
+        return failures
+
+    def _join(self, sessions: list[Any], start: int, totals: Totals) -> None:
+        end = start + self.timing.length_ms
+        first = bisect.bisect_right(sessions, start, key=itemgetter(1))
+        last = bisect.bisect_left(sessions, end, key=itemgetter(0))
+        for other_start, other_end, other_totals in sessions[first:last]:
+            start, end = min(start, other_start), max(end, other_end)
+            totals = self.groups.combine(other_totals, totals)
+        sessions[first:last] = [[start, end, totals]]
+
+    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+        results, changes = [], {}
+        for key in keys:
+            sessions = decode_totals(reading.table.data[key][DUE:])
+            closed = bisect.bisect_right(sessions, until, key=itemgetter(1))
+            results += [
+                self.result(reading, key, totals, start, end) for start, end, totals in sessions[:closed]
+            ]
+            changes[key] = _stored(sessions[closed:])
+        reading.table.update(changes)
+        return results
+
+
+def _stored(sessions: list[Any]) -> bytes | None:
+    return due_bytes(sessions[0][1]) + encode_totals(sessions) if sessions else None
