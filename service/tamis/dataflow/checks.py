@@ -1,0 +1,122 @@
+"""The rules that span several parts of a dataflow."""
+
+from collections.abc import Iterator
+
+from tamis.dataflow.defaults import is_path
+from tamis.dataflow.document import Route
+from tamis.dataflow.model import Dataflow, FileSource, Service, TopicSink, TopicSource, label_of
+from tamis.dataflow.topics import is_topic_name
+from tamis.dataflow.wires import Wires, named_types
+from tamis.errors import ConfigError
+
+Faults = Iterator[tuple[Route, str]]
+_MAX_GROUP = 130  # leaves room for the longest internal topic's suffix
+
+
+def faults(written: Dataflow, flow: Dataflow) -> Faults:
+    """`flow` is `written` with its defaults."""
+    yield from _types(flow)
+    groups: dict[str | None, str] = {}
+    for name, service in flow.services.items():
+        if (other := groups.setdefault(service.group, name)) != name:
+            yield ("services", name, "group"), f"the service {other} has the same group, {service.group}"
+        for check in (_steps(written.services[name]), _sources(flow, service), _sinks(flow, service)):
+            yield from ((("services", name, *route), message) for route, message in check)
+        yield from ((("services", name, *route), message) for route, message in _internal(flow, service))
+    for id, topic in flow.topics.items():
+        if topic.name and not is_topic_name(topic.name):
+            yield (
+                ("topics", id),
+                f"{id!r} cannot name a topic; give it a `name` of letters, digits, `.`, `_`, `-`",
+            )
+
+
+def _types(flow: Dataflow) -> Faults:
+    try:
+        wires = Wires(flow, named_types(flow))
+    except ValueError as error:
+        yield ("types",), str(error)
+        return
+    for name, declared in flow.types.items():
+        try:
+            wires.shapes.of(declared, (name,))
+        except ValueError as error:
+            yield ("types", name), str(error)
+    for id in flow.topics:
+        for part, build in (("value", wires.declared_value), ("key", wires.key)):
+            try:
+                build(id)
+            except ValueError as error:
+                yield ("topics", id, "schema", part), str(error)
+
+
+def _steps(service: Service) -> Faults:
+    names = set()
+    for route, chain in service.chains():
+        for index, step in enumerate(chain):
+            if step.name and step.name in names:
+                yield (*route, index, "name"), f"another step of this service is called {step.name}"
+            names.add(step.name)
+            if step.keeps_state and not service.is_finite:
+                if not step.name:
+                    yield (
+                        (*route, index),
+                        "a step with state needs a `name`, under which that state is stored",
+                    )
+                try:
+                    step.check_on_topic()
+                except ValueError as error:
+                    yield (*route, index), str(error)
+
+
+def _sources(flow: Dataflow, service: Service) -> Faults:
+    seen = set()
+    for index, source in enumerate(service.sources):
+        if not isinstance(source, TopicSource) and not service.is_finite:
+            yield ("sources", index), "a service reads topics, or files and queries, but not both; use two"
+        if isinstance(source, TopicSource | FileSource):
+            name = (
+                flow.topics[source.id].name or source.id if isinstance(source, TopicSource) else source.path
+            )
+            if name in seen:
+                yield ("sources", index), f"{name} is a source of this service already"
+            seen.add(name)
+
+
+def _sinks(flow: Dataflow, service: Service) -> Faults:
+    read = [flow.topics[each.id].name for each in service.sources if isinstance(each, TopicSource)]
+    for index, sink in enumerate(service.sinks):
+        if isinstance(sink, TopicSink):
+            topic = flow.topics[sink.id]
+            if (topic.pattern is None) != (sink.route is None):
+                yield ("sinks", index), "a sink has a `route` exactly when its topic has a `pattern`"
+            if looped := [name for name in read if name and topic.matches(name)]:
+                yield (
+                    ("sinks", index),
+                    f"this service reads {looped[0]}, so its records would go round for ever",
+                )
+        elif not service.is_finite:
+            try:
+                sink.check_appendable()
+            except ConfigError as error:
+                yield ("sinks", index), str(error)
+        elif any(
+            type(each) is FileSource and sink.type == "file" and each.path == label_of(sink) != "-"
+            for each in service.sources
+        ):
+            yield ("sinks", index), f"this would overwrite its own source, {label_of(sink)}"
+
+
+def _internal(flow: Dataflow, service: Service) -> Faults:
+    letters = service.dead_letters
+    if len(service.group or "") > _MAX_GROUP:
+        yield (
+            ("group",),
+            f"the consumer group's name has more than {_MAX_GROUP} characters; set a shorter `group`",
+        )
+    elif not letters or not (is_path(letters) or is_topic_name(letters)):
+        yield ("dead_letters",), "`dead_letters` should be one topic's name, or a path"
+    elif any(
+        isinstance(each, TopicSource) and flow.topics[each.id].name == letters for each in service.sources
+    ):
+        yield ("dead_letters",), f"this service reads {letters}, so its failures would go round for ever"

@@ -1,0 +1,67 @@
+"""Writes the defaults that depend on other settings into a valid dataflow: names, groups, dead letters."""
+
+from collections import Counter
+from typing import TypeVar
+
+from tamis.dataflow.model import Dataflow, Service, Sink, Source
+from tamis.steps.base import Operator
+
+End = TypeVar("End", bound=Source | Sink)
+
+
+def with_defaults(flow: Dataflow) -> Dataflow:
+    topics = {
+        id: topic if topic.name or topic.pattern else topic.model_copy(update={"name": id})
+        for id, topic in flow.topics.items()
+    }
+    flow = flow.model_copy(update={"topics": topics})
+    services = {name: _service(flow, name, service) for name, service in flow.services.items()}
+    return flow.model_copy(update={"services": services})
+
+
+def is_path(dead_letters: str) -> bool:
+    return "/" in dead_letters or dead_letters.endswith(".jsonl")
+
+
+def _service(flow: Dataflow, name: str, service: Service) -> Service:
+    group = service.group or ".".join(filter(None, (flow.meta.namespace, flow.meta.name, name)))
+    letters = service.dead_letters
+    if letters in flow.topics:
+        letters = flow.topics[letters].name
+    elif letters is None:
+        letters = f"{name}.dead-letters.jsonl" if service.is_finite else f"{group}.dead-letters"
+    names = _Names(service)
+    return service.model_copy(
+        update={
+            "sources": [names.end(each) for each in service.sources],
+            "transforms": names.chain(service.transforms),
+            "sinks": [names.end(each) for each in service.sinks],
+            "group": group,
+            "dead_letters": letters,
+        }
+    )
+
+
+class _Names:
+    """A step without a name gets its function's, else its operator and position. A repeat gets a number."""
+
+    def __init__(self, service: Service) -> None:
+        self.taken = Counter(step.name for step in service.steps())
+        self.position = 0
+
+    def end(self, end: End) -> End:
+        return end.model_copy(update={"transforms": self.chain(end.transforms)})  # type: ignore[return-value]
+
+    def chain(self, steps: list[Operator]) -> list[Operator]:
+        return [step.model_copy(update={"name": self._name(step)}) for step in steps]
+
+    def _name(self, step: Operator) -> str:
+        self.position += 1
+        if step.name:
+            return step.name
+        name = base = step.default_name or f"{step.operator}-{self.position}"
+        while self.taken[name]:
+            self.taken[base] += 1
+            name = f"{base}-{self.taken[base]}"
+        self.taken[name] += 1
+        return name

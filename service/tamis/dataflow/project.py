@@ -1,0 +1,153 @@
+"""A dataflow with its functions: the one thing that every command loads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tamis import secrets
+from tamis.dataflow.checks import faults
+from tamis.dataflow.defaults import with_defaults
+from tamis.dataflow.document import Document, read_document
+from tamis.dataflow.model import Dataflow, Service, TopicSink
+from tamis.dataflow.modules import Operators, load_operators
+from tamis.dataflow.problems import validate
+from tamis.dataflow.topics import is_topic_name
+from tamis.dataflow.types import nested_names
+from tamis.dataflow.wires import Wires, named_types
+from tamis.decorators import facts_of
+from tamis.errors import ConfigError, suggestion
+from tamis.settings import Settings, environment
+from tamis.steps.base import Scope
+
+
+@dataclass(frozen=True)
+class Project:
+    """`flow` has its defaults written in: every topic and step has a name, every service a group."""
+
+    flow: Dataflow
+    functions: Mapping[str, Callable[..., Any]]
+    settings: Settings
+
+    @cached_property
+    def wires(self) -> Wires:
+        return Wires(self.flow, named_types(self.flow))
+
+    def services(self, only: str | None = None) -> dict[str, Service]:
+        """All of them, or the one that `--service` names."""
+        services = self.flow.services
+        if only is not None and only not in services:
+            hint = suggestion(only, services) or f"; there are {', '.join(services)}"
+            raise ConfigError(f"no service {only!r}{hint}")
+        return {name: each for name, each in services.items() if only in (None, name)}
+
+    def one_service(self, name: str | None) -> str:
+        """For a command that works on one service: `--service` may be left out if there is no other."""
+        services = self.services(name)
+        if len(services) > 1:
+            raise ConfigError(f"say which service with --service: {', '.join(services)}")
+        return next(iter(services))
+
+    def writes(self, topic: str) -> bool:
+        """Whether it is one of this dataflow's own: a sink, or an internal topic."""
+        return any(
+            topic == service.dead_letters
+            or (topic.startswith(f"{service.group}.") and topic.endswith(INTERNAL_ENDINGS))
+            or any(
+                isinstance(each, TopicSink) and self.flow.topics[each.id].matches(topic)
+                for each in service.sinks
+            )
+            for service in self.flow.services.values()
+        )
+
+
+INTERNAL_ENDINGS = (".dead-letters", ".marks", ".changelog", ".progress")
+
+
+def load_project(settings: Settings) -> Project:
+    """Raises ConfigError with every problem in the dataflow and its modules."""
+    if settings.operators and not settings.operators.is_dir():
+        raise ConfigError(f"TAMIS_OPERATORS: there is no folder {settings.operators}")
+    if not settings.chain and not settings.dataflow.exists():
+        raise ConfigError(
+            f"there is no {settings.dataflow}. Name a dataflow with --dataflow, start one with `tamis init DIR`, "
+            "or set TAMIS_CHAIN, TAMIS_INPUT_TOPIC and TAMIS_OUTPUT_TOPIC"
+        )
+    found = load_operators(settings.operators_folder)
+    try:
+        document = (
+            _chain(settings, found) if settings.chain else read_document(settings.dataflow, environment())
+        )
+        project = build_project(document, found, settings)
+    except ConfigError as error:
+        raise ConfigError(*found.problems, *error.problems) from None
+    if found.problems:
+        raise ConfigError(*found.problems)
+    return project
+
+
+def build_project(document: Document, found: Operators, settings: Settings) -> Project:
+    """Raises ConfigError."""
+    data = document.data if isinstance(document.data, dict) else {}
+    context, topics, lookups, types = (
+        each if isinstance(each := data.get(name), dict) else {}
+        for name in ("context", "topics", "lookups", "types")
+    )
+    secrets.remember_named(context)
+    secrets.remember_named(lookups)
+    names = dict.fromkeys([*types, *nested_names(types), *nested_names(topics)])
+    scope = Scope(settings.home, found.functions, not found.problems, context, topics, lookups, names)
+    written = validate(Dataflow, document, scope)
+    flow = with_defaults(written.model_copy(update={"context": _plain(written.context)}))
+    if problems := [
+        document.problem(document.locate(route)[0], text) for route, text in faults(written, flow)
+    ]:
+        raise ConfigError(*problems)
+    return Project(flow, found.functions, settings)
+
+
+def _plain(value: Any) -> Any:
+    """Without the subclass of `str` that marks a replaced variable."""
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    return (
+        list(map(_plain, value))
+        if isinstance(value, list)
+        else str(value)
+        if isinstance(value, str)
+        else value
+    )
+
+
+def _chain(settings: Settings, found: Operators) -> Document:
+    source, sink = str(settings.input_topic), str(settings.output_topic)
+    kinds = {name: facts.kind for name, each in found.functions.items() if (facts := facts_of(each))}
+    names = [name.strip() for name in str(settings.chain).split(",") if name.strip()]
+    problems = [
+        f"{variable}: {name!r} cannot name a topic: use letters, digits, `.`, `_` and `-`"
+        for variable, name in (("TAMIS_INPUT_TOPIC", source), ("TAMIS_OUTPUT_TOPIC", sink))
+        if not is_topic_name(name)
+    ]
+    problems += [
+        f"TAMIS_CHAIN: {name} needs one of @tamis.filter, map, filter_map and flat_map"
+        if name in found.functions
+        else f"TAMIS_CHAIN: no function {name!r} in {settings.operators_folder}/{suggestion(name, kinds)}"
+        for name in names
+        if kinds.get(name, "resource") == "resource" and not found.problems
+    ]
+    if problems or found.problems:
+        raise ConfigError(*problems)
+    service = {
+        "sources": [{"type": "topic", "id": source}],
+        "transforms": [{"operator": kinds[name], "uses": name} for name in names],
+        "sinks": [{"type": "topic", "id": sink}],
+        "group": settings.group or f"tamis.{source}.{sink}",
+    }
+    topics: dict[str, Any] = {source: {}, sink: {}}
+    data = {
+        "apiVersion": "0.6.0",
+        "meta": {"name": "tamis"},
+        "topics": topics,
+        "services": {"chain": service},
+    }
+    return Document(data, "TAMIS_CHAIN")

@@ -1,0 +1,98 @@
+"""What a dataflow says about a topic."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tamis.dataflow.types import Type
+from tamis.steps.base import Model
+from tamis.topics.contract import Start
+
+ConverterName = Literal["raw", "json"]
+_LEGAL = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+
+
+def is_topic_name(name: str) -> bool:
+    return _LEGAL.fullmatch(name) is not None
+
+
+def _topic_name(name: str) -> str:
+    if not is_topic_name(name):
+        raise ValueError(f"{name!r} cannot name a topic: use up to 249 letters, digits, `.`, `_` and `-`")
+    return name
+
+
+def _pattern(pattern: str) -> str:
+    import re2
+
+    try:
+        re2.compile(pattern, _quiet(re2.Options()))
+    except re2.error as error:
+        raise ValueError(f"not a valid regular expression: {error.args[0].decode()}") from None
+    return pattern
+
+
+def _quiet(options: Any) -> Any:
+    options.log_errors = False
+    return options
+
+
+TopicName = Annotated[str, AfterValidator(_topic_name)]
+_ConfigValue = Annotated[str, BeforeValidator(lambda each: str(each).lower() if type(each) is bool else each)]
+
+
+class StartingOffset(Model):
+    position: Annotated[
+        Literal["Beginning", "End", "Offset"],
+        BeforeValidator(lambda text: text.capitalize() if isinstance(text, str) else text),
+    ]
+    value: int = Field(0, ge=0, description="Records to skip, records to go back, or the offset")
+
+
+class Consumer(Model):
+    default_starting_offset: StartingOffset | None = Field(
+        None, description="Where a new service starts. Default: the beginning"
+    )
+
+    @property
+    def start(self) -> Start | None:
+        offset = self.default_starting_offset
+        return Start(offset.position, offset.value) if offset else None
+
+
+class Part(Type):
+    """A record's key or its value."""
+
+    converter: ConverterName | None = None
+
+
+class Schema(Model):
+    key: Part | None = None
+    value: Part | None = None
+
+
+class Topic(Model):
+    name: TopicName | None = Field(None, description="Its name on the broker. Default: its id")
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = Field(
+        None, description="In place of `name`: a regular expression that whole names must match"
+    )
+    partitions: int | None = Field(None, ge=1, le=10_000, description="For when tamis creates it")
+    config: dict[str, _ConfigValue] = Field(
+        {}, description="Kafka's topic settings, for when tamis creates it"
+    )
+    schema_: Schema = Field(default_factory=Schema, alias="schema")
+    consumer: Consumer = Field(default_factory=Consumer)
+
+    @model_validator(mode="after")
+    def _name_or_pattern(self) -> Self:
+        if self.name and self.pattern:
+            raise ValueError("a topic has a `name` or a `pattern`, not both")
+        return self
+
+    def matches(self, name: str) -> bool:
+        if self.pattern is None:
+            return name == self.name
+        import re2
+
+        return re2.fullmatch(self.pattern, name) is not None

@@ -1,0 +1,103 @@
+"""Decides the converter of each topic's keys and values."""
+
+from collections.abc import Mapping, Sequence
+
+from tamis.dataflow.model import Dataflow, FileSource, Service, Sink, Source, TopicSink, TopicSource
+from tamis.dataflow.topics import Part
+from tamis.dataflow.types import Shapes, Type
+from tamis.formats.converters import BYTES, JSON, TEXT, Binary, Converter, Json
+from tamis.formats.shapes import Primitive
+from tamis.steps.base import Operator
+
+
+def named_types(flow: Dataflow) -> dict[str, Type]:
+    """`types`, and the nested ones that have a `type-name`. Raises ValueError."""
+    named = dict(flow.types)
+    parts = [
+        part for topic in flow.topics.values() for part in (topic.schema_.key, topic.schema_.value) if part
+    ]
+    for each in (nested for declared in (*flow.types.values(), *parts) for nested in declared.walk()):
+        if each.type_name:
+            bare = Type.model_construct(**{name: getattr(each, name) for name in _STRUCTURE})
+            first = named.setdefault(each.type_name, bare)
+            if any(getattr(first, name) != getattr(bare, name) for name in _STRUCTURE):
+                raise ValueError(f"the name {each.type_name} is given to two different types")
+    return named
+
+
+_STRUCTURE = ("type", "properties", "items", "variants", "value", "tagging")
+
+
+class Wires:
+    """A declared converter or type decides. Where there is none, the steps' annotations do."""
+
+    def __init__(self, flow: Dataflow, types: Mapping[str, Type]) -> None:
+        self.flow, self.shapes = flow, Shapes(types, rust_names=flow.api_version == "0.5.0")
+
+    def key(self, topic: str) -> Converter | None:
+        """None if the topic says nothing of its keys. Raises ValueError."""
+        part = self.flow.topics[topic].schema_.key
+        return self._declared(part, part.converter or "raw") if part else None
+
+    def declared_value(self, topic: str) -> Converter | None:
+        """None if the steps decide. Raises ValueError."""
+        part = self.flow.topics[topic].schema_.value
+        return self._declared(part, (part and part.converter) or self.flow.config.converter)
+
+    def _declared(self, part: Part | None, name: str | None) -> Converter | None:
+        shape = self.shapes.of(part) if part and part.type else None
+        primitive = shape.name if isinstance(shape, Primitive) else None
+        if name == "json" or (name is None and shape and primitive not in ("string", "bytes")):
+            return Json(shape)
+        if shape and not primitive:
+            raise ValueError("the converter `raw` serves primitive types only; use `converter: json`")
+        return {"string": TEXT, "bytes": BYTES, None: None}.get(primitive, Binary(primitive or ""))
+
+    def source(self, service: Service, source: Source) -> Converter:
+        if not isinstance(source, TopicSource):
+            return TEXT if isinstance(source, FileSource) and source.file_format == "lines" else JSON
+        if declared := self.declared_value(source.id):
+            return declared
+        wanted = _first_takes(service, source)
+        if wanted is None and not self._is_raw(source.id) and not self._written_as_text(source.id):
+            return JSON
+        return BYTES if wanted is bytes or not service.steps() else TEXT
+
+    def sink(self, service: Service, sink: Sink) -> Converter:
+        if not isinstance(sink, TopicSink):
+            return TEXT if sink.type == "file" and sink.file_format == "lines" else JSON
+        if declared := self.declared_value(sink.id):
+            return declared
+        from_raw = any(self.source(service, each) in (TEXT, BYTES) for each in service.sources)
+        is_text = self._is_raw(sink.id) or _last_gives(service, sink) or self._read_as_text(sink.id)
+        return BYTES if from_raw or is_text else JSON
+
+    def _is_raw(self, topic: str) -> bool:
+        part = self.flow.topics[topic].schema_.value
+        return ((part and part.converter) or self.flow.config.converter) == "raw"
+
+    def _written_as_text(self, topic: str) -> bool:
+        return any(
+            isinstance(sink, TopicSink) and sink.id == topic and _last_gives(service, sink)
+            for service in self.flow.services.values()
+            for sink in service.sinks
+        )
+
+    def _read_as_text(self, topic: str) -> bool:
+        return any(
+            isinstance(source, TopicSource) and source.id == topic and _first_takes(service, source)
+            for service in self.flow.services.values()
+            for source in service.sources
+        )
+
+
+def _first_takes(service: Service, source: Source) -> type | None:
+    shared: Sequence[Operator] = [*source.transforms, *service.transforms]
+    firsts = shared[:1] or [sink.transforms[0] for sink in service.sinks if sink.transforms]
+    kinds = {step.takes for step in firsts}
+    return None if not kinds or None in kinds else bytes if bytes in kinds else str
+
+
+def _last_gives(service: Service, sink: Sink) -> type | None:
+    steps = [*service.sources[0].transforms, *service.transforms, *sink.transforms]
+    return next((step.gives for step in reversed(steps) if step.changes_value), None)
