@@ -1,0 +1,68 @@
+"""The services of one process."""
+
+import asyncio
+import gc
+import sys
+from collections.abc import Sequence
+from typing import Protocol
+
+from tamis.engine.catalog import Catalog
+from tamis.engine.status import Report
+from tamis.engine.toolbox import Toolbox
+from tamis.engine.worker import Worker
+
+
+class Crew(Protocol):
+    """Workers, in this process or in others."""
+
+    restarts: int
+
+    def reports(self) -> dict[str, Report]:
+        """By service, summed over the workers."""
+
+    def dead(self) -> str | None:
+        """Why the workers' loops are not turning, if they are not."""
+
+    async def serve(self) -> None:
+        """Until the stop event is set. The first error stops them all, and is raised."""
+
+
+class LocalCrew:
+    restarts = 0
+
+    def __init__(
+        self, catalog: Catalog, services: Sequence[str], stop: asyncio.Event, *, until_idle: bool
+    ) -> None:
+        self._toolbox, self._stop = Toolbox(catalog.project, catalog), stop
+        self.workers = [Worker(name, self._toolbox, stop, until_idle=until_idle) for name in services]
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def reports(self) -> dict[str, Report]:
+        return {worker.name: worker.report() for worker in self.workers}
+
+    def dead(self) -> str | None:
+        ended = [
+            worker.name for worker, task in zip(self.workers, self._tasks) if task.done() and task.exception()
+        ]
+        return f"the worker of service {ended[0]} has failed" if ended else None
+
+    async def serve(self) -> None:
+        _tune_interpreter()
+        self._tasks = [asyncio.create_task(worker.serve()) for worker in self.workers]
+        try:
+            await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._stop.set()
+            await asyncio.wait(self._tasks)
+            await asyncio.to_thread(self._toolbox.close)
+        for error in [task.exception() for task in self._tasks]:
+            if error:
+                raise error
+
+
+def _tune_interpreter() -> None:
+    """A batch makes thousands of containers that all die with it, and the collector would walk them for
+    nothing. And the main loop should get its turn soon when a broker answers."""
+    gc.freeze()
+    gc.set_threshold(100_000, 5, 5)
+    sys.setswitchinterval(0.002)

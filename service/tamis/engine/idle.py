@@ -1,0 +1,43 @@
+"""`--until-idle`: finds the moment at which all input is processed and committed."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from tamis.engine.catalog import Catalog
+from tamis.engine.crew import Crew
+from tamis.engine.processor import PATIENCE_SECONDS
+from tamis.errors import RunError, Unavailable
+
+
+async def wait_until_idle(catalog: Catalog, services: Sequence[str], crew: Crew) -> None:
+    """Raises RunError once something has kept records from moving for a minute."""
+    healthy, pause = time.monotonic(), 0.02
+    while True:
+        await asyncio.sleep(pause)
+        pause = min(1.5 * pause, 0.25)
+        reports = crew.reports()
+        faults = [f"service {name}: {fault}" for name, report in reports.items() for fault in report.faults]
+        if not faults and not any(each.busy or any(each.lag.values()) for each in reports.values()):
+            try:
+                if await _caught_up(catalog, services):
+                    return
+            except Unavailable as outage:
+                faults = [str(outage)]
+        if not faults:
+            healthy = time.monotonic()
+        elif time.monotonic() - healthy > PATIENCE_SECONDS:
+            raise RunError(f"gave up after a minute: {faults[0]}")
+
+
+async def _caught_up(catalog: Catalog, services: Sequence[str]) -> bool:
+    """All offsets are read before any end, so that what one service last wrote for another is seen."""
+    topics = catalog.topics
+    chosen = [catalog.project.flow.services[name] for name in services]
+    offsets = [await topics.offsets(str(service.group)) for service in chosen]
+    for service, committed in zip(chosen, offsets):
+        for topic in await catalog.sources(service):
+            for place, span in (await topics.spans(topic, settled=True)).items():
+                if committed.get(place, span.start) < span.end:
+                    return False
+    return True

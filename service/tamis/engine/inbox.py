@@ -1,0 +1,119 @@
+"""Fetched records that wait for their turn, by partition."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import NamedTuple
+
+from tamis.records import Message, Place
+from tamis.steps.signals import Wait
+from tamis.topics.contract import Chunk
+
+_OBJECT_BYTES = 150  # what a record costs beside its contents
+
+
+class Cut(NamedTuple):
+    """The first records of one partition's queue."""
+
+    place: Place
+    messages: Sequence[Message]
+    next_offset: int
+
+
+@dataclass
+class _Queue:
+    chunks: deque[Chunk] = field(default_factory=deque)
+    taken: int = 0
+    """Of the first chunk."""
+    size: int = 0
+    wait: Wait | None = None
+    until: float = 0.0
+
+    @property
+    def is_held(self) -> bool:
+        """Whether its next record is the one to wait for."""
+        if self.wait is None or not self.chunks or not self.chunks[0].messages:
+            return False
+        return self.chunks[0].messages[self.taken].offset >= self.wait.offset
+
+    def cut(self, records: int, size: float, before: float) -> tuple[list[Cut], int, float]:
+        """Gives the cuts, and how many records and bytes are still to be had."""
+        cuts, start = [], self.taken
+        for chunk in self.chunks:
+            if records <= 0 or size <= 0:
+                break
+            each = chunk.size / max(len(chunk.messages), 1) + 1
+            messages = chunk.messages[start : start + min(records, int(size / each) + 1)]
+            if messages and messages[-1].offset >= before:
+                messages, records = list(takewhile(lambda message: message.offset < before, messages)), 0
+            if start + len(messages) == len(chunk.messages):
+                cuts.append(Cut(chunk.place, messages, chunk.next_offset))
+            elif messages:
+                cuts.append(Cut(chunk.place, messages, messages[-1].offset + 1))
+            if start + len(messages) < len(chunk.messages):
+                return cuts, records - len(messages) if records else 0, size - each * len(messages)
+            records, size, start = records - len(messages), size - each * len(messages), 0
+        return cuts, records, size
+
+
+def _weight(chunk: Chunk) -> int:
+    return chunk.size + _OBJECT_BYTES * len(chunk.messages)
+
+
+class Inbox:
+    """A batch is looked at first and removed only once it has been processed, so a failed try loses nothing."""
+
+    def __init__(self) -> None:
+        self._queues: dict[Place, _Queue] = {}
+        """Only those that hold something, the one served longest ago first."""
+        self.size = 0
+
+    def add(self, chunks: Iterable[Chunk]) -> None:
+        for chunk in chunks:
+            queue = self._queues.setdefault(chunk.place, _Queue())
+            queue.chunks.append(chunk)
+            queue.size += _weight(chunk)
+            self.size += _weight(chunk)
+
+    def ready_size(self) -> int:
+        return sum(queue.size for queue in self._queues.values() if not queue.is_held)
+
+    def crowded(self, size: int) -> set[Place]:
+        """The partitions for which nothing more should be fetched."""
+        return {place for place, queue in self._queues.items() if queue.wait or queue.size > size}
+
+    def waits(self) -> dict[Place, Wait]:
+        return {place: queue.wait for place, queue in self._queues.items() if queue.wait}
+
+    def hold(self, wait: Wait) -> None:
+        queue = self._queues[wait.place]
+        queue.wait, queue.until = wait, time.monotonic() + wait.seconds
+
+    def next_batch(self, records: int, size: float) -> tuple[list[Cut], bool]:
+        """Records of one topic, and whether they are a probe: a waiting partition's try, which goes alone."""
+        cuts: list[Cut] = []
+        for place, queue in self._queues.items():
+            if queue.wait and queue.is_held:
+                if not cuts and time.monotonic() >= queue.until:
+                    return queue.cut(queue.wait.probe, math.inf, math.inf)[0], True
+            elif not cuts or place.topic == cuts[0].place.topic:
+                more, records, size = queue.cut(records, size, queue.wait.offset if queue.wait else math.inf)
+                cuts += more
+                if records <= 0 or size <= 0:
+                    break
+        return cuts, False
+
+    def remove(self, cuts: Iterable[Cut]) -> None:
+        for place, messages, next_offset in cuts:
+            queue = self._queues.pop(place)
+            queue.taken += len(messages)
+            if queue.taken == len(queue.chunks[0].messages):
+                weight = _weight(queue.chunks.popleft())
+                queue.taken, queue.size, self.size = 0, queue.size - weight, self.size - weight
+            if queue.wait and messages and next_offset > queue.wait.offset:
+                queue.wait = None
+            if queue.chunks:
+                self._queues[place] = queue

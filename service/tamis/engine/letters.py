@@ -1,0 +1,211 @@
+"""Dead letters, and how they are stored.
+
+Format 1. In a topic a dead letter has the record's key, value and headers, and then tamis's own headers, of
+which `tamis.version` is the first. In a file it is one JSON object on a line.
+"""
+
+import base64
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tamis.errors import RecordError, RunError
+from tamis.formats import json
+from tamis.formats.converters import BYTES
+from tamis.records import Headers, Message, Output, Place, PlainMessage
+from tamis.secrets import scrub
+from tamis.steps.batch import Fork
+from tamis.steps.metadata import NewKey
+from tamis.topics.contract import TopicInfo, record_size
+
+FORMAT_VERSION = 1
+_MAX_ERROR = 2000
+_TEXT_FIELDS = ("service", "step", "error", "raised_at", "entry", "source", "form", "omitted", "key_json")
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    """A record as it was at the start of the segment `entry`, and why it got no further."""
+
+    message: PlainMessage
+    place: Place
+    """With the message's offset, the source record that it came from."""
+    service: str
+    step: str
+    error: str
+    entry: str
+    source: str
+    form: str
+    """`source` for the source's own bytes; else `json`, `text` or `bytes`."""
+    raised_at: str = ""
+    omitted: str = ""
+    """What had to be left out for the letter to fit its topic."""
+    key_json: str = ""
+    """The value of a key that a step has set."""
+
+    @property
+    def origin(self) -> str:
+        return f"{self.place}:{self.message.offset}"
+
+
+def cause_of(error: BaseException) -> str:
+    """The kind of failure, which unlike its message says nothing of the record."""
+    return "an unfit record" if isinstance(error, RecordError) else type(error).__name__
+
+
+def error_text(error: BaseException) -> str:
+    try:
+        text = str(error)
+    except Exception:
+        text = ""
+    if not isinstance(error, RecordError):
+        text = f"{type(error).__name__}: {text}".removesuffix(": ")
+    text = scrub(text[: 2 * _MAX_ERROR])
+    return text if len(text) <= _MAX_ERROR else text[:_MAX_ERROR] + "..."
+
+
+def raised_at(error: BaseException) -> str:
+    """The innermost line of the user's own code, which is the first file below tamis."""
+    frame, file, line = error.__traceback__, "", 0
+    while frame:
+        name = frame.tb_frame.f_code.co_filename
+        if name == file or not (file or frame.tb_frame.f_globals.get("__name__", "").startswith("tamis.")):
+            file, line = name, frame.tb_lineno
+        frame = frame.tb_next
+    return f"{'run' if file.startswith('<tamis_run') else file.rpartition('/')[2]}:{line}" if file else ""
+
+
+def write_letter(service: str, entry: str, fork: Fork, row: int, step: str, error: BaseException) -> Letter:
+    old, payload, form = fork.messages[row], fork.payloads[row], "source"
+    if not fork.original:
+        form = "json"
+        if (
+            payload
+            and payload[:1] in b'"\0'
+            and isinstance(value := fork.converter.decode(payload), str | bytes)
+        ):
+            payload, form = BYTES.encode(value), "text" if isinstance(value, str) else "bytes"
+    key = old.key
+    key_json = (
+        json.encode(key.value).decode()
+        if isinstance(key, NewKey) and not isinstance(key.value, bytes)
+        else ""
+    )
+    message = PlainMessage(
+        None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
+    )
+    text, where = error_text(error), raised_at(error)
+    return Letter(
+        message, fork.places[row], service, step, text, entry, fork.source, form, where, "", key_json
+    )
+
+
+def _headers(letter: Letter) -> Headers:
+    message = letter.message
+    own = {"version": FORMAT_VERSION, **{name: getattr(letter, name) for name in _TEXT_FIELDS}}
+    own |= {"topic": letter.place.topic, "partition": letter.place.partition}
+    own |= {"offset": message.offset, "timestamp": message.timestamp}
+    return message.headers + [
+        (f"tamis.{name}", str(value).encode(errors="backslashreplace"))
+        for name, value in own.items()
+        if value != ""
+    ]
+
+
+def _fitted(letter: Letter, limit: int) -> tuple[PlainMessage, Headers]:
+    """A letter that is too large loses its value, then its headers and key, and only points to its origin."""
+    message = letter.message
+    for omitted, smaller in (
+        ("", message),
+        ("value", message._replace(value=b"")),
+        ("value, headers, key", message._replace(value=b"", headers=[], key=None)),
+    ):
+        shorter = replace(letter, message=smaller, omitted=omitted) if omitted else letter
+        if smaller.key is None:
+            shorter = replace(shorter, key_json="", error=letter.error[: limit // 4])
+        if record_size(smaller.key, smaller.value, headers := _headers(shorter)) <= limit:
+            break
+    return smaller, headers
+
+
+def as_output(letters: Sequence[Letter], topic: TopicInfo) -> Output:
+    """They carry the time of writing, so that no retention rule takes an old record's letter for old."""
+    messages, headers = zip(*(_fitted(each, topic.max_record_bytes) for each in letters))
+    keys, values = [each.key for each in messages], [each.value for each in messages]
+    times = [time.time_ns() // 1_000_000] * len(letters)
+    output = Output(topic.name, keys, values, headers, times, [each.place.partition for each in letters])
+    for index, reason in topic.misfits(output).items():
+        raise RunError(f"the dead letter for {letters[index].origin} cannot be written: {reason}")
+    return output
+
+
+def from_message(message: Message) -> Letter | None:
+    """None for a record that is no dead letter. Raises RunError for one in a later format."""
+    starts = [index for index, (name, _) in enumerate(message.headers) if name == "tamis.version"]
+    if not starts:
+        return None
+    own = {
+        name.removeprefix("tamis."): (value or b"").decode() for name, value in message.headers[starts[-1] :]
+    }
+    _check_version(own["version"])
+    headers = message.headers[: starts[-1]]
+    record = PlainMessage(message.key, message.value, headers, int(own["timestamp"]), int(own["offset"]))
+    place = Place(own["topic"], int(own["partition"]))
+    return Letter(record, place, **{name: own.get(name, "") for name in _TEXT_FIELDS})
+
+
+def as_line(letter: Letter) -> bytes:
+    message = letter.message
+    fields = {
+        name: text.encode(errors="backslashreplace").decode()
+        for name in _TEXT_FIELDS
+        if (text := getattr(letter, name))
+    }
+    origin = {"topic": letter.place.topic, "partition": letter.place.partition, "offset": message.offset}
+    return json.encode(
+        {"version": FORMAT_VERSION, **fields, **origin, "timestamp": message.timestamp, **shown(message)}
+    )
+
+
+def from_line(line: bytes) -> Letter:
+    """Raises RunError for a letter in a later format."""
+    data = json.decode(line)
+    _check_version(str(data["version"]))
+    headers = [
+        ((_bytes(name) or b"").decode(errors="surrogateescape"), _bytes(value))
+        for name, value in data["headers"]
+    ]
+    message = PlainMessage(
+        _bytes(data["key"]), _bytes(data["value"]), headers, data["timestamp"], data["offset"]
+    )
+    place = Place(data["topic"], data["partition"])
+    return Letter(message, place, **{name: data.get(name, "") for name in _TEXT_FIELDS})
+
+
+def shown(message: Message) -> dict[str, Any]:
+    """Key, value and headers for JSON: text where they are UTF-8, else `{"base64": ...}`."""
+    headers = [
+        [_shown(name.encode(errors="surrogateescape")), _shown(value)] for name, value in message.headers
+    ]
+    return {"key": _shown(message.key), "value": _shown(message.value), "headers": headers}
+
+
+def _shown(data: bytes | None) -> Any:
+    try:
+        return None if data is None else data.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(data or b"").decode()}
+
+
+def _bytes(shown: Any) -> bytes | None:
+    if isinstance(shown, dict):
+        return base64.b64decode(shown["base64"])
+    return None if shown is None else str(shown).encode()
+
+
+def _check_version(version: str) -> None:
+    if version != str(FORMAT_VERSION):
+        raise RunError(
+            f"a dead letter has format {version}, and this tamis reads {FORMAT_VERSION}; upgrade it"
+        )

@@ -1,0 +1,151 @@
+"""A service as a tree of segments.
+
+A segment is a straight run of steps that give at most one record each. It starts at a fork: a source, a step
+that multiplies records or keeps state, or a sink's own transforms. Its input is kept, so a segment is at once
+the unit of copying, of dead letters and of replay.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tamis.dataflow.model import Service, Source, TopicSink, TopicSource, label_of
+from tamis.dataflow.topics import Topic
+from tamis.engine.outlet import Outlet
+from tamis.engine.toolbox import Toolbox
+from tamis.formats.converters import Converter
+from tamis.state.store import Store
+from tamis.steps.base import OnError, Operator, Step, Tools
+from tamis.steps.stateful.memory import StatefulStep
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    operator: Operator
+    step: Step
+
+
+@dataclass(frozen=True)
+class Segment:
+    """It ends in branches or in an outlet. `entry` is how a dead letter names it."""
+
+    entry: str
+    stages: Sequence[Stage]
+    branches: Sequence["Segment"] = ()
+    outlet: Outlet | None = None
+
+
+@dataclass(frozen=True)
+class Inlet:
+    """A source. `name` is both its segment's entry and its name in the counters."""
+
+    name: str
+    source: Source
+    topic: Topic | None
+    converter: Converter
+    keys: Converter | None
+    """None if the topic says nothing of its keys."""
+
+
+@dataclass
+class Plan:
+    name: str
+    service: Service
+    inlets: list[Inlet] = field(default_factory=list)
+    outlets: list[Outlet] = field(default_factory=list)
+    stages: dict[str, Stage] = field(default_factory=dict)
+    segments: dict[str, Segment] = field(default_factory=dict)
+    stores: dict[str, Store] = field(default_factory=dict)
+    """By step, in the order in which records meet the steps."""
+
+    def inlet_for(self, topic: str) -> Inlet | None:
+        """A source that names the topic comes before one whose pattern matches it."""
+        matching = [each for each in self.inlets if each.topic and each.topic.matches(topic)]
+        return min(matching, key=lambda each: not (each.topic and each.topic.name), default=None)
+
+    def policy(self, step: str) -> OnError:
+        stage = self.stages.get(step)
+        return (stage and stage.operator.error_policy) or self.service.on_error
+
+    def stateful(self) -> dict[str, StatefulStep]:
+        return {
+            name: step for name in self.stores if isinstance(step := self.stages[name].step, StatefulStep)
+        }
+
+
+def end_names(service: Service) -> tuple[list[str], list[str]]:
+    """The names of a service's sources and of its sinks, such as `source:orders`. A repeat gets a number."""
+    seen: Counter[str] = Counter()
+
+    def numbered(name: str) -> str:
+        seen[name] += 1
+        return name if seen[name] == 1 else f"{name}#{seen[name]}"
+
+    sources = [numbered(f"source:{label_of(each)}") for each in service.sources]
+    return sources, [numbered(f"sink:{label_of(each)}") for each in service.sinks]
+
+
+def is_per_partition(service: Service, topics: dict[str, Topic], operator: Operator) -> bool:
+    """Whether a step's state can be split by input partition: its key is the key that chose the partition."""
+    first, *others = service.sources
+    if others or not isinstance(first, TopicSource) or topics[first.id].pattern or not operator.follows_key:
+        return False
+    own_sink = [
+        sink.transforms for sink in service.sinks if any(each is operator for each in sink.transforms)
+    ]
+    steps = [*first.transforms, *service.transforms, *(own_sink[0] if own_sink else ())]
+    earlier = steps[: [each.name for each in steps].index(operator.name)]
+    return not any(each.may_rekey for each in earlier)
+
+
+def build_plan(name: str, toolbox: Toolbox, *, strict: bool = False, finite: bool | None = None) -> Plan:
+    """Opens the resources and lookups that the steps need, so it blocks. `finite` overrides the sources'."""
+    project = toolbox.project
+    flow, wires, service = project.flow, project.wires, project.flow.services[name]
+    plan, runner = Plan(name, service), toolbox.runner()
+    for operator in service.steps():
+        step = str(operator.name)
+        if operator.keeps_state:
+            per_partition = is_per_partition(service, flow.topics, operator)
+            plan.stores[step] = Store(
+                step, per_partition=per_partition, budget_mb=project.settings.state_memory_mb
+            )
+        tools = Tools(
+            step,
+            flow.context,
+            runner,
+            resource=lambda resource: toolbox.resource(resource, runner),
+            lookup=lambda lookup: toolbox.lookup(lookup, runner),
+            memory=plan.stores.get(step),
+            finite=service.is_finite if finite is None else finite,
+            strict=strict,
+        )
+        plan.stages[step] = Stage(step, operator, operator.build(tools))
+    source_names, sink_names = end_names(service)
+    plan.outlets = [Outlet(label, sink, service, toolbox) for label, sink in zip(sink_names, service.sinks)]
+    for label, source in zip(source_names, service.sources):
+        topic = flow.topics[source.id] if isinstance(source, TopicSource) else None
+        keys = wires.key(source.id) if isinstance(source, TopicSource) else None
+        plan.inlets.append(Inlet(label, source, topic, wires.source(service, source), keys))
+        _segment(plan, label, [*source.transforms, *service.transforms], None)
+    return plan
+
+
+def _segment(plan: Plan, entry: str, operators: Sequence[Operator], outlet: Outlet | None) -> Segment:
+    """`outlet` is None in the trunk, which every sink shares."""
+    if entry in plan.segments:
+        return plan.segments[entry]
+    length = next((index + 1 for index, each in enumerate(operators) if each.forks), len(operators))
+    stages = [plan.stages[str(each.name)] for each in operators[:length]]
+    if outlet is None and len(plan.outlets) == 1 and not plan.outlets[0].sink.transforms:
+        outlet = plan.outlets[0]
+    branches: list[Segment] = []
+    if stages and stages[-1].operator.forks:
+        branches = [_segment(plan, f"after:{stages[-1].name}", operators[length:], outlet)]
+    elif outlet is None:
+        branches = [_segment(plan, each.name, each.sink.transforms, each) for each in plan.outlets]
+    elif isinstance(outlet.sink, TopicSink) and outlet.sink.route and not entry.startswith("route:"):
+        branches = [_segment(plan, f"route:{outlet.name.removeprefix('sink:')}", [], outlet)]
+    plan.segments[entry] = Segment(entry, stages, branches, None if branches else outlet)
+    return plan.segments[entry]

@@ -1,0 +1,80 @@
+"""How far a job that ends has come: a replay of dead letters, or a file read into a topic.
+
+Offsets would expire, so the place is a record in a compacted topic, committed with the output. Format 1: the
+key is what is being read, and the value is a JSON object with `version` and the job's own fields.
+"""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+from tamis.dataflow.model import Service
+from tamis.engine.catalog import Catalog
+from tamis.errors import RunError
+from tamis.formats import json
+from tamis.records import Output, Place
+from tamis.steps.stateful.clock import now_ms
+from tamis.topics.contract import Lease, Subscription, Topics
+
+FORMAT_VERSION = 1
+
+
+def progress_topic(service: Service) -> str:
+    return f"{service.group}.progress"
+
+
+def replay_group(service: Service) -> str:
+    return f"{service.group}.replay"
+
+
+async def ensure_progress(catalog: Catalog, service: Service) -> str:
+    return (await catalog.ensure(progress_topic(service), 1, {"cleanup.policy": "compact"})).name
+
+
+@asynccontextmanager
+async def sole_lease(topics: Topics, subscription: Subscription) -> AsyncIterator[Lease]:
+    """The right to commit, which a second run of the same job cannot have too. Read the progress after this."""
+    if await topics.is_running(subscription.group):
+        raise RunError(f"group {subscription.group} is running; stop it, or wait for it to end")
+    member = await topics.join(subscription)
+    try:
+        lease = await member.lease()
+        try:
+            wanted = {place for name in subscription.sources for place in await topics.spans(name)}
+            if wanted != lease.positions.keys():
+                raise RunError(
+                    f"another worker has joined group {subscription.group}, or its offsets have expired"
+                )
+            for place in wanted:
+                lease.pause(place)
+            yield lease
+        finally:
+            await lease.release()
+    finally:
+        await member.leave()
+
+
+async def read_progress(topics: Topics, service: Service) -> dict[str, dict[str, Any]]:
+    name = progress_topic(service)
+    found: dict[str, dict[str, Any]] = {}
+    if await topics.describe(name):
+        place = Place(name, 0)
+        span = (await topics.spans(name, settled=True))[place]
+        async with aclosing(topics.read({place: span.start}, {place: span.end})) as chunks:
+            async for chunk in chunks:
+                found |= {
+                    each.key.decode(): json.decode(each.value)
+                    for each in chunk.messages
+                    if each.key and each.value
+                }
+    for entry in found.values():
+        if entry["version"] != FORMAT_VERSION:
+            raise RunError(
+                f"topic {name} has format {entry['version']}, and this tamis reads {FORMAT_VERSION}; upgrade it"
+            )
+    return found
+
+
+def progress_record(service: Service, key: str, entry: Mapping[str, Any]) -> Output:
+    value = json.encode({"version": FORMAT_VERSION, **entry})
+    return Output(progress_topic(service), [key.encode()], [value], [[]], [now_ms()], [0], 0)

@@ -1,0 +1,226 @@
+"""The one interpreter: takes a batch through a plan. It writes nothing."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, repeat
+from operator import attrgetter
+
+from tamis.engine.letters import Letter, cause_of, raised_at, write_letter
+from tamis.engine.outlet import Delivery, Outlet
+from tamis.engine.plan import Inlet, Plan, Segment, Stage
+from tamis.engine.work import Trouble, Work
+from tamis.errors import RunError, Unavailable
+from tamis.formats.converters import KEPT, KEY
+from tamis.records import Message, Place
+from tamis.steps.batch import Batch, Failure, Failures, Fork
+from tamis.steps.metadata import key_of
+from tamis.steps.signals import Again, Pace, Smaller, Wait
+from tamis.steps.stateful.memory import Moment
+
+TOMBSTONES = "tombstones"
+"""The step under which dropped tombstones are counted."""
+_value = attrgetter("value")
+
+
+class Observer:
+    """For `explain` and the tap. It must not change a batch's values, and sees a batch twice if that is rerun."""
+
+    def started(self) -> None:
+        """What it has seen of this batch so far is void."""
+
+    def before(self, stage: Stage, batch: Batch) -> None: ...
+
+    def after(self, stage: Stage, batch: Batch) -> None: ...
+
+    def dropped_tombstones(self, step: str, count: int) -> None: ...
+
+    def failed(self, letter: Letter, policy: str) -> None: ...
+
+    def delivered(self, delivery: Delivery) -> None: ...
+
+
+def source_fork(inlet: Inlet, parts: Sequence[tuple[Place, Sequence[Message]]]) -> Fork:
+    """Records as a source gives them."""
+    messages = parts[0][1] if len(parts) == 1 else list(chain.from_iterable(each for _, each in parts))
+    places = list(chain.from_iterable(repeat(place, len(each)) for place, each in parts))
+    payloads = list(map(_value, messages))
+    keys = inlet.keys or KEY
+    return Fork(messages, payloads, places, inlet.converter, keys, inlet.name, original=True, verified=False)
+
+
+def run(
+    plan: Plan,
+    entry: str | None,
+    fork: Fork | None,
+    *,
+    moment: Moment | None = None,
+    pace: Pace | None = None,
+    observer: Observer | None = None,
+) -> Work:
+    """Send the fork's records into the segment `entry`. With a moment, state then lets go of what is due.
+
+    Changes to state stay pending for the caller to settle. When this raises they have been undone.
+    """
+    while True:
+        one = Run(plan, pace or Pace(), observer)
+        try:
+            if observer:
+                observer.started()
+            if entry and fork and fork.messages:
+                one.segment(plan.segments[entry], fork)
+            if moment:
+                one.release(moment)
+            for store in plan.stores.values():
+                store.check_budget()
+        except BaseException as error:
+            undo(plan)
+            if not isinstance(error, Again):
+                raise
+        else:
+            return one.work
+
+
+def undo(plan: Plan) -> None:
+    for store in plan.stores.values():
+        for table in store.tables.values():
+            table.undo()
+
+
+class Run:
+    def __init__(self, plan: Plan, pace: Pace, observer: Observer | None, work: Work | None = None) -> None:
+        self.plan, self.pace, self.observer, self.work = plan, pace, observer, work or Work()
+        self.tombstones = plan.service.tombstones
+
+    def segment(self, segment: Segment, fork: Fork) -> None:
+        routes = segment.outlet is not None and segment.outlet.route is not None
+        batch = Batch(fork, self.pace, process_tombstones=self.tombstones == "process")
+        if segment.entry == fork.source:
+            self._admit(batch)
+        for stage in segment.stages:
+            self._stage(stage, batch, ends=stage is segment.stages[-1] and not segment.outlet)
+        if segment.outlet:
+            self._deliver(segment.outlet, self._for_routing(batch) if routes else batch, segment.entry)
+            return
+        onward = batch.to_fork()
+        self.reject(segment.entry, fork, batch.failures)
+        for branch in segment.branches if onward.messages else ():
+            self.segment(branch, onward)
+
+    def release(self, moment: Moment) -> None:
+        for name, step in self.plan.stateful().items():
+            if released := step.release(moment):
+                self.work.tally[name, "released"] += len(released)
+                places, messages = zip(*released)
+                payloads, inlet = list(map(_value, messages)), self.plan.inlets[0]
+                fork = Fork(
+                    messages, payloads, places, KEPT.reader_of(payloads), inlet.keys or KEY, inlet.name
+                )
+                self.pace = replace(self.pace, divisible=False)
+                try:
+                    self.segment(self.plan.segments[f"after:{name}"], fork)
+                except Wait as wait:  # these records wait in state, not in a partition
+                    raise Unavailable(wait.reason) from None
+
+    def _admit(self, batch: Batch) -> None:
+        fork = batch.fork
+        self.work.tally[fork.source, "in"] += len(fork.messages)
+        if self.tombstones == "drop":
+            self._drop_tombstones(batch, len(batch.deletes), fork.source)
+        if fork.keys != KEY:
+            batch.step = fork.source
+            batch.each(lambda message: key_of(message, fork.keys), batch.messages)
+
+    def _stage(self, stage: Stage, batch: Batch, *, ends: bool) -> None:
+        """`ends`: a fork follows, for which the results are encoded."""
+        name, step, tally = stage.name, stage.step, self.work.tally
+        batch.step, batch.notes = name, {}
+        if self.observer:
+            self.observer.before(stage, batch)
+        count, failures, deletes = len(batch), len(batch.failures), len(batch.deletes)
+        if count:
+            started = time.perf_counter_ns()
+            step.apply(batch)
+            if ends:
+                batch.freeze()
+            tally[name, "ns"] += time.perf_counter_ns() - started
+            failed = sum(each.step == name for each in batch.failures[failures:])
+            count -= len(batch.failures) - failures - failed  # these could not be decoded, and never came in
+            out = len(batch) + len(batch.deletes) - deletes
+            notes = {"in": count, "out": out, "dropped": count - out - failed - batch.notes.get("held", 0)}
+            for what, number in (notes | batch.notes).items():
+                tally[name, what] += number
+        if self.observer:
+            self.observer.after(stage, batch)
+        if (step.rekeys or step.stops_tombstones) and self.tombstones != "forward":
+            self._drop_tombstones(batch, deletes, name)
+
+    def _drop_tombstones(self, batch: Batch, count: int, step: str) -> None:
+        """The first `count` of those that wait in the batch."""
+        if count:
+            del batch.deletes[:count]
+            self.work.tally[TOMBSTONES, "dropped"] += count
+            if self.observer:
+                self.observer.dropped_tombstones(step, count)
+
+    def _for_routing(self, batch: Batch) -> Batch:
+        """A route is asked about deletes too, with null as their value, unless they came from the source."""
+        fork = batch.fork
+        batch.deletes.sort(key=lambda each: each[1].value is not None)
+        passing = sum(message.value is None for _, message in batch.deletes) if not self.tombstones else 0
+        dropped = {row for row, _ in batch.deletes[:passing]}
+        self._drop_tombstones(batch, passing, "route")
+        routed = Batch(fork, self.pace, process_tombstones=True)
+        if dropped:
+            routed.keep([row not in dropped for row in routed.rows])
+        return routed
+
+    def _deliver(self, outlet: Outlet, batch: Batch, entry: str) -> None:
+        batch.step = outlet.name
+        started = time.perf_counter_ns()
+        deliveries = outlet.deliveries(batch, entry)
+        self.reject(entry, batch.fork, batch.failures)
+        for delivery in deliveries:
+            for check in (outlet.convert_keys, outlet.misfits):
+                if refused := check(delivery):
+                    delivery = self.refuse(delivery, refused)
+            if delivery.rows:
+                self.work.deliveries.append(delivery)
+                self.work.tally[outlet.name, "out"] += len(delivery.rows)
+                if self.observer:
+                    self.observer.delivered(delivery)
+        self.work.tally[outlet.name, "ns"] += time.perf_counter_ns() - started
+
+    def refuse(self, delivery: Delivery, refused: Failures) -> Delivery:
+        """Fail the records that a sink will not take, and give the rest."""
+        failures = [
+            Failure(delivery.rows[index], delivery.outlet.name, error) for index, error in refused.items()
+        ]
+        self.reject(delivery.entry, delivery.fork, failures)
+        return delivery.without(refused)
+
+    def reject(self, entry: str, fork: Fork, failures: Sequence[Failure]) -> None:
+        """Deal with each failure as its step's `on_error` says."""
+        work = self.work
+        for row, step, error in sorted(failures, key=attrgetter("row")):
+            policy = self.plan.policy(step)
+            origin = f"{fork.places[row]}:{fork.messages[row].offset}"
+            trouble = Trouble(step, cause_of(error), raised_at(error), policy)
+            if policy == "dead-letter" or self.observer:
+                letter = write_letter(self.plan.name, entry, fork, row, step, error)
+                work.letters += [letter] * (policy == "dead-letter")
+                if self.observer:
+                    self.observer.failed(letter, policy)
+            if policy == "stop":
+                if self.pace.divisible:
+                    raise Smaller  # so that all before it is committed
+                raise RunError(f"stopped at {origin}: {described(trouble)}, and `on_error` is stop")
+            work.troubles.setdefault(trouble, []).append(origin)
+            work.tally[step, "failed"] += 1
+            work.tally[step, "dead" if policy == "dead-letter" else "dropped"] += 1
+
+
+def described(trouble: Trouble) -> str:
+    return f"{trouble.step} failed on {trouble.cause}" + (
+        f" at {trouble.raised_at}" if trouble.raised_at else ""
+    )

@@ -1,0 +1,225 @@
+"""One service's work during one lease: restore, then poll, run and commit until the lease ends."""
+
+import asyncio
+import functools
+import logging
+import time
+from collections.abc import Awaitable, Callable, Collection
+from typing import Any, TypeVar
+
+from tamis.engine import changelog
+from tamis.engine.inbox import Cut, Inbox
+from tamis.engine.outbox import Outbox
+from tamis.engine.pacer import Pacer
+from tamis.engine.processor import Processor
+from tamis.engine.run import source_fork
+from tamis.engine.status import Ledger, Report, StateSize
+from tamis.engine.work import Transaction
+from tamis.errors import RunError, Unavailable
+from tamis.records import Place
+from tamis.steps.signals import Pace, Smaller, Wait
+from tamis.steps.stateful.memory import Moment
+from tamis.threads import JobThread
+from tamis.topics.contract import Lease, Topics
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+BATCH_DEADLINE, COMMIT_DEADLINE = 3.0, 5.0
+"""Seconds that the running batch, and then the last commit, get when the shift must end."""
+STALL_SECONDS = 60.0
+_POLL_SECONDS = 0.25
+_INBOX_BYTES, _PARTITION_BYTES = 24 << 20, 6 << 20
+
+
+async def first_of(*waits: Awaitable[Any]) -> None:
+    tasks = [asyncio.ensure_future(each) for each in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+class Shift:
+    def __init__(
+        self,
+        lease: Lease,
+        topics: Topics,
+        processor: Processor,
+        thread: JobThread,
+        ledger: Ledger,
+        *,
+        draining: bool,
+    ) -> None:
+        self.lease, self.topics, self.processor, self.thread = lease, topics, processor, thread
+        self.plan, self.ledger, self.draining = processor.plan, ledger, draining
+        self.inbox, self.pacer, self.outbox = Inbox(), Pacer(), Outbox(lease, self._committed)
+        self.processed, self.committed = dict(lease.positions), dict(lease.positions)
+        self.restoring: dict[str, tuple[int, int]] | None = {}
+        self._pace = Pace()
+        self._paused: set[Place] = set()
+        self._ending = False
+        self._settled = not self.plan.stores
+        self._polled = self._moved = time.monotonic()
+
+    async def work(self, until: Callable[[], Awaitable[Any]]) -> None:
+        """Returns with all finished work committed, when the lease is revoked or `until` comes.
+
+        Raises Unavailable if the lease died, and uncommitted work with it.
+        """
+        committing = asyncio.create_task(self.outbox.serve())
+        processing = asyncio.create_task(self._process())
+        try:
+            await first_of(
+                asyncio.shield(committing), asyncio.shield(processing), until(), self.lease.revoked.wait()
+            )
+            self._ending = True
+            if not committing.done() and self.restoring is None:
+                await asyncio.wait(
+                    [committing, processing], timeout=BATCH_DEADLINE, return_when=asyncio.FIRST_COMPLETED
+                )
+            failure = processing.exception() if processing.done() else None
+            processing.cancel()
+            self._pace.cancelled.set()
+            if not isinstance(failure, Unavailable):
+                await first_of(
+                    asyncio.shield(committing), self.outbox.flush(), asyncio.sleep(COMMIT_DEADLINE)
+                )
+            if failure or (committing.done() and (failure := committing.exception())):
+                raise failure
+            if not self.outbox.is_empty:
+                raise Unavailable(f"the last commit was not confirmed within {COMMIT_DEADLINE:g}s")
+        finally:
+            self._pace.cancelled.set()
+            for task in (committing, processing):
+                task.cancel()
+            await asyncio.gather(committing, processing, return_exceptions=True)
+
+    async def _on_thread(self, function: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.thread.submit(function))
+
+    async def _process(self) -> None:
+        await self._on_thread(lambda: None)  # the last shift's batch may still be touching the state
+        await changelog.restore(self.topics, self.plan, self.processed, self._restored)
+        self.restoring, self._moved = None, time.monotonic()
+        while not self._ending:
+            await self._fill()
+            if not self.inbox.size and self.outbox.is_empty and not self._lagging(self.committed):
+                self._moved = time.monotonic()
+            cuts, is_probe = self.inbox.next_batch(self.pacer.records, self.pacer.bytes)
+            if cuts or self.plan.stores:
+                await self._batch(cuts, is_probe)
+
+    def _restored(self, step: str, done: int, total: int) -> None:
+        assert self.restoring is not None
+        self.restoring[step] = done, total
+
+    async def _fill(self) -> None:
+        """Fetch when the inbox runs low, and once a second anyway, so that a slow function's backlog in one
+        partition does not keep the others' records from being seen."""
+        crowded = self.inbox.crowded(_PARTITION_BYTES)
+        for place in crowded ^ self._paused:
+            (self.lease.pause if place in crowded else self.lease.resume)(place)
+        self._paused = crowded
+        ready = self.inbox.ready_size()
+        idle = not self.inbox.next_batch(1, 1)[0] and not self._is_behind()
+        if self.inbox.size < _INBOX_BYTES and (
+            ready < 2 * self.pacer.bytes or time.monotonic() > self._polled + 1
+        ):
+            self.inbox.add(await self.lease.poll(_POLL_SECONDS if idle else 0))
+            self._polled = time.monotonic()
+        elif idle:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _is_behind(self) -> bool:
+        return any(step.behind for step in self.plan.stateful().values())
+
+    def _lagging(self, positions: dict[Place, int]) -> Collection[Place]:
+        ends = self.lease.ends()
+        return {place for place, at in positions.items() if ends.get(place, at + 1) > at} | set(
+            self.lease.blocked
+        )
+
+    async def _batch(self, cuts: list[Cut], is_probe: bool) -> None:
+        count = sum(len(cut.messages) for cut in cuts)
+        positions = {cut.place: cut.next_offset for cut in cuts}
+        lagging = self._lagging(self.processed | positions)
+        moment = Moment(self.processed.keys() | self.lease.blocked.keys(), lagging, self.draining)
+        self._pace = pace = Pace(divisible=count > 1 and not is_probe)
+        started = time.monotonic()
+        try:
+            done = (
+                await self._on_thread(functools.partial(self._run, cuts, moment, pace))
+                if count or self.plan.stores
+                else Transaction()
+            )
+        except Smaller:
+            self.pacer.start_over()
+            return
+        except Wait as wait:
+            if wait.place not in self.inbox.waits():
+                log.warning(
+                    "service %s waits at %s:%d: %s", self.plan.name, wait.place, wait.offset, wait.reason
+                )
+            self.inbox.hold(wait)
+            if not is_probe:
+                self.pacer.start_over()
+            return
+        if not is_probe:
+            self.pacer.observe(count, time.monotonic() - started, pace.excused, done.size)
+        self.inbox.remove(cuts)
+        self.processed |= positions
+        done.positions = positions
+        self._settled = not self.plan.stores or not (lagging or self._is_behind())
+        await self.outbox.add(done, more_coming=self.inbox.ready_size() > 0 or self._has_backlog(lagging))
+
+    def _has_backlog(self, lagging: Collection[Place]) -> bool:
+        """More than the few records that arrive while one batch runs."""
+        ends = self.lease.ends()
+        return (
+            sum(
+                ends.get(place, 0) - self.processed.get(place, 0)
+                for place in lagging
+                if place not in self._paused
+            )
+            > 1000
+        )
+
+    def _run(self, cuts: list[Cut], moment: Moment, pace: Pace) -> Transaction:
+        if not cuts:
+            return self.processor.process(None, None, moment, pace)
+        if (inlet := self.plan.inlet_for(cuts[0].place.topic)) is None:
+            raise RunError(
+                f"group {self.plan.service.group} gave this worker {cuts[0].place}, which it does not read"
+            )
+        fork = source_fork(inlet, [(cut.place, cut.messages) for cut in cuts])
+        return self.processor.process(inlet.name, fork, moment, pace)
+
+    def _committed(self, transaction: Transaction, seconds: float) -> None:
+        self.committed |= transaction.positions
+        self._moved = time.monotonic()
+        self.ledger.committed(transaction, seconds)
+
+    def describe(self, report: Report) -> None:
+        """Add what is true just now."""
+        ends, now = self.lease.ends(), time.monotonic()
+        report.lag = {place: max(0, ends.get(place, at) - at) for place, at in self.committed.items()}
+        report.faults += [f"{place}: {reason}" for place, reason in self.lease.blocked.items()]
+        report.faults += [
+            f"{place} waits at offset {each.offset}: {each.reason}"
+            for place, each in self.inbox.waits().items()
+        ]
+        report.faults += filter(None, [self.processor.waiting])
+        report.busy = not (self._settled and self.outbox.is_empty)
+        for name, step in self.plan.stateful().items():
+            report.state[name] = StateSize(
+                self.plan.stores[name].keys, self.plan.stores[name].size, step.clock_ms
+            )
+        if self.restoring is not None:
+            report.restoring, report.starting = dict(self.restoring), "restoring state"
+        elif any(report.lag.values()) and (still := now - self._moved) > STALL_SECONDS and not report.faults:
+            place = max(report.lag, key=report.lag.__getitem__)
+            report.faults.append(
+                f"{place} has a lag of {report.lag[place]:,} and no progress for {still:.0f}s"
+            )

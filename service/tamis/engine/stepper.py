@@ -1,0 +1,54 @@
+"""Feeds a known list of records through a service, in paced batches, for the jobs that end."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from tamis.engine.pacer import Pacer
+from tamis.engine.processor import PATIENCE_SECONDS
+from tamis.errors import RunError
+from tamis.steps.batch import Fork
+from tamis.steps.signals import Pace, Smaller, Wait
+
+T = TypeVar("T")
+
+
+class Stepper:
+    """It blocks. There is no other partition to turn to, so a wait is sat out, for a minute at most."""
+
+    def __init__(self) -> None:
+        self._pacer = Pacer()
+
+    def batches(
+        self, fork: Fork, process: Callable[[Fork, Pace], T], size: Callable[[T], int]
+    ) -> Iterator[tuple[T, int]]:
+        """Gives what `process` makes of each batch, and how many of the fork's records are done with it."""
+        done, probe = 0, 0
+        waiting_since: float | None = None
+        while done < len(fork.messages):
+            span = slice(done, done + (probe or self._pacer.records))
+            part = replace(
+                fork, messages=fork.messages[span], payloads=fork.payloads[span], places=fork.places[span]
+            )
+            pace, started = Pace(divisible=len(part.messages) > 1 and not probe), time.monotonic()
+            try:
+                result = process(part, pace)
+            except Smaller:
+                self._pacer.start_over()
+                continue
+            except Wait as wait:
+                self._pacer.start_over()
+                if (part.places[0], part.messages[0].offset) == (wait.place, wait.offset):
+                    waiting_since, probe = waiting_since or started, wait.probe
+                    if time.monotonic() - waiting_since > PATIENCE_SECONDS:
+                        raise RunError(
+                            f"gave up after a minute at {wait.place}:{wait.offset}: {wait.reason}"
+                        ) from None
+                    time.sleep(min(wait.seconds, PATIENCE_SECONDS))
+                else:
+                    probe = 0
+                continue
+            self._pacer.observe(len(part.messages), time.monotonic() - started, pace.excused, size(result))
+            done, probe, waiting_since = done + len(part.messages), 0, None
+            yield result, done

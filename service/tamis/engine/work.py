@@ -1,0 +1,75 @@
+"""What running a batch yields."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tamis.engine.letters import Letter
+from tamis.engine.outlet import Delivery
+from tamis.records import Output, Place
+
+Tally = Counter[tuple[str, str]]
+"""By step (or `source:ID`, `sink:ID`, `tombstones`) and by what is counted.
+
+For each: in = out + dropped + dead + held, unless it multiplies records. `failed` is `dead` plus the drops of
+`on_error: skip`; `released` is what came out of state; `late` and `not_boolean` are parts of `failed` and
+`dropped`; `ns` is the time taken.
+"""
+
+
+class Trouble(NamedTuple):
+    """One kind of failure, in terms that are safe to log."""
+
+    step: str
+    cause: str
+    raised_at: str
+    policy: str
+
+
+@dataclass
+class Work:
+    """The outcome of `run`. Nothing has been written yet."""
+
+    deliveries: list[Delivery] = field(default_factory=list)
+    letters: list[Letter] = field(default_factory=list)
+    tally: Tally = field(default_factory=Counter)
+    troubles: dict[Trouble, list[str]] = field(default_factory=dict)
+    """Where each occurred."""
+
+
+@dataclass
+class Transaction:
+    """Finished work, to be committed all or not at all."""
+
+    outputs: list[Output] = field(default_factory=list)
+    changes: dict[Place, dict[bytes, bytes | None]] = field(default_factory=dict)
+    """By partition of a changelog. A key that changes in several batches is written once."""
+    positions: dict[Place, int] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Counter)
+    troubles: dict[Trouble, list[str]] = field(default_factory=dict)
+    size: int = 0
+    """About how much memory it holds."""
+
+    def __bool__(self) -> bool:
+        return bool(self.outputs or self.changes or self.positions or self.tally)
+
+    def absorb(self, later: "Transaction") -> None:
+        self.outputs += later.outputs
+        self.positions |= later.positions
+        self.tally.update(later.tally)
+        self.size += later.size
+        for place, changes in later.changes.items():
+            self.changes.setdefault(place, {}).update(changes)
+        for trouble, origins in later.troubles.items():
+            self.troubles.setdefault(trouble, []).extend(origins)
+
+    def records(self, now_ms: int) -> list[Output]:
+        """All that it publishes."""
+        outputs = list(self.outputs)
+        for (topic, partition), changes in self.changes.items():
+            count = len(changes)
+            keys, values = list(changes), list(changes.values())
+            outputs.append(
+                Output(topic, keys, values, [[]] * count, [now_ms] * count, [0] * count, partition)
+            )
+        return outputs
