@@ -1,0 +1,45 @@
+"""The routes. None shows a record's contents, and none runs what a caller sends."""
+
+from typing import Any
+
+from fastapi import FastAPI, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from tamis.api.metrics import CrewCollector
+from tamis.api.status import status
+from tamis.dataflow.project import Project
+from tamis.engine.crew import Crew
+
+
+def create_app(project: Project, crew: Crew) -> FastAPI:
+    """The handlers are async so that they read the workers' state on the loop that changes it."""
+    app = FastAPI(title="tamis", docs_url=None, redoc_url=None, openapi_url=None)
+    steps = {name: [str(step.name) for step in each.steps()] for name, each in project.flow.services.items()}
+    registry = CollectorRegistry()
+    registry.register(CrewCollector(crew, steps))
+    ProcessCollector(registry=registry)
+
+    @app.get("/healthz")
+    async def healthz() -> Response:
+        reason = crew.dead()
+        return (
+            JSONResponse({"alive": False, "reason": reason}, 503) if reason else JSONResponse({"alive": True})
+        )
+
+    @app.get("/readyz")
+    async def readyz() -> Response:
+        reasons = [
+            f"service {name}: {why}" for name, report in crew.reports().items() for why in report.reasons
+        ]
+        return JSONResponse({"ready": not reasons, "reasons": reasons}, 503 if reasons else 200)
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/status", response_model=None)
+    async def status_of_all() -> dict[str, Any]:
+        return status(project, crew.reports())
+
+    return app

@@ -1,0 +1,57 @@
+"""The body of `/status`."""
+
+from typing import Any
+
+from tamis.dataflow.project import Project
+from tamis.engine.plan import end_names
+from tamis.engine.run import TOMBSTONES
+from tamis.engine.status import Report
+from tamis.steps.base import Operator
+
+
+def status(project: Project, reports: dict[str, Report]) -> dict[str, Any]:
+    return {
+        "dataflow": project.flow.meta.name,
+        "ready": not any(report.reasons for report in reports.values()),
+        "services": {name: _service(project, name, report) for name, report in reports.items()},
+    }
+
+
+def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
+    service, tally = project.flow.services[name], report.tally
+    sources, sinks = end_names(service)
+
+    def end(label: str, count: str, steps: list[Operator]) -> dict[str, Any]:
+        counts = {count: tally[label, count], "failed": tally[label, "failed"]}
+        return {"name": label, **counts, "steps": [each.name for each in steps]}
+
+    return {
+        "group": service.group,
+        "ready": not report.reasons,
+        "reasons": report.reasons,
+        "in": report.total("in", "source:"),
+        "out": report.total("out", "sink:"),
+        "dropped": report.total("dropped"),
+        "dead_letters": report.total("dead"),
+        "tombstones_dropped": tally[TOMBSTONES, "dropped"],
+        "commits": report.commits,
+        "lag": sum(report.lag.values()),
+        "partitions": {str(place): lag for place, lag in sorted(report.lag.items())},
+        "sources": [end(label, "in", each.transforms) for label, each in zip(sources, service.sources)],
+        "steps": [_step(each, report) for each in service.steps()],
+        "sinks": [end(label, "out", each.transforms) for label, each in zip(sinks, service.sinks)],
+    }
+
+
+def _step(operator: Operator, report: Report) -> dict[str, Any]:
+    name, tally = str(operator.name), report.tally
+    step: dict[str, Any] = {"name": name, "operator": operator.operator}
+    step |= {what: tally[name, what] for what in ("in", "out", "dropped", "failed", "not_boolean")}
+    step["seconds"] = round(tally[name, "ns"] / 1e9, 3)
+    if operator.keeps_state:
+        step |= {what: tally[name, what] for what in ("held", "released", "late")}
+        keys, size, clock = report.state.get(name, (0, 0, None))
+        step["state"] = {"keys": keys, "bytes": size, "clock": clock}
+        if name in report.restoring:
+            step["state"]["restoring"] = dict(zip(("read", "of"), report.restoring[name]))
+    return step

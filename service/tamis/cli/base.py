@@ -1,0 +1,51 @@
+"""What the commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from tamis.dataflow.project import Project
+    from tamis.settings import Settings
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="tamis", message="tamis %(version)s")
+def cli() -> None:
+    """Stream processing for Kafka with plain Python functions, exactly once.
+
+    Start with `tamis init DIR`. Topics are Kafka's when TAMIS_BROKERS is set, and otherwise live in a local
+    file. Settings come from TAMIS_* variables and .env.
+
+    \b
+    Exit codes: 0 success, 1 a failure at run time, 2 a wrong call or dataflow,
+    3 a file run with more dead letters than allowed.
+    """
+
+
+dataflow_option = click.option(
+    "--dataflow", type=click.Path(path_type=Path), help="The dataflow file.  [default: ./dataflow.yaml]"
+)
+service_option = click.option("--service", metavar="NAME", help="Only this service.")
+
+
+def settings_from(dataflow: Path | None, **flags: Any) -> "Settings":
+    from tamis import logs
+    from tamis.settings import load_settings
+
+    if dataflow and dataflow.is_dir():
+        dataflow /= "dataflow.yaml"
+    settings = load_settings(dataflow=dataflow, **flags)
+    logs.configure(settings.log_format)
+    return settings
+
+
+def project_from(dataflow: Path | None, **flags: Any) -> "Project":
+    from tamis.dataflow.project import load_project
+
+    return load_project(settings_from(dataflow, **flags))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,39 @@
+"""`tamis check` and `tamis schema`."""
+
+from pathlib import Path
+
+import click
+
+from tamis.cli.base import cli, counted, dataflow_option, project_from
+
+
+@cli.command()
+@dataflow_option
+def check(dataflow: Path | None) -> None:
+    """Validate the dataflow and its functions, with no broker.
+
+    Prints every problem with its file, line and column. It imports the modules in operators/, but calls no
+    function and opens no resource.
+    """
+    project = project_from(dataflow)
+    services = project.flow.services.values()
+    steps = sum(len(each.steps()) for each in services)
+    name = "TAMIS_CHAIN" if project.settings.chain else project.settings.dataflow
+    click.echo(f"{name} is valid: {counted(len(services), 'service')}, {counted(steps, 'step')}")
+
+
+@cli.command()
+@dataflow_option
+def schema(dataflow: Path | None) -> None:
+    """Print the JSON Schema of dataflow.yaml, for editors.
+
+    \b
+      tamis schema > dataflow.schema.json
+    and start dataflow.yaml with
+      # yaml-language-server: $schema=dataflow.schema.json
+    """
+    import json
+
+    from tamis.dataflow.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,61 @@
+"""`tamis clean`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tamis.cli.base import cli, dataflow_option, project_from, settings_from
+
+if TYPE_CHECKING:
+    from tamis.topics.contract import Topics
+
+
+@cli.command()
+@click.option(
+    "-f", "--force", is_flag=True, help="Also the embedded topics. On Kafka: internal topics and offsets."
+)
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@click.option(
+    "--topic", "named", multiple=True, metavar="NAME", help="With --force: this topic too. Repeatable."
+)
+@dataflow_option
+def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None) -> None:
+    """Remove local state, so that the next run starts from the beginning.
+
+    On embedded topics that is the services' offsets, state and dead letters; --force removes every topic.
+    On Kafka nothing is local: --force removes the services' offsets and internal topics, and any topic named
+    with --topic. It lists them, asks, and refuses while a service runs.
+    """
+    from tamis.console.clean import leftovers, remove
+    from tamis.engine.session import with_topics
+    from tamis.errors import ConfigError
+    from tamis.topics import embedded
+
+    if named and not force:
+        raise click.UsageError("--topic goes with --force")
+    settings = settings_from(dataflow)
+    if settings.brokers and not force:
+        click.echo("Nothing is kept locally on Kafka. --force removes the offsets and internal topics there.")
+        return
+    if force and not settings.brokers and not named:
+        for name in sorted(with_topics(settings, lambda topics: topics.names())):
+            click.echo(f"removing topic {name}")
+        embedded.remove(settings.data_folder)
+        return
+    project = project_from(dataflow)
+
+    async def clean_up(topics: "Topics") -> None:
+        groups, names = await leftovers(project, topics, named)
+        for line in [*(f"offsets of group {each}" for each in groups), *(f"topic {each}" for each in names)]:
+            click.echo(f"{'would remove' if settings.brokers and not yes else 'removing'} {line}")
+        if not groups and not names:
+            click.echo("Nothing to remove.")
+        elif settings.brokers and not yes:
+            if not sys.stdin.isatty():
+                raise ConfigError("nothing was removed: add --yes, as there is no terminal to ask on")
+            click.confirm(f"Remove these from {settings.brokers}?", abort=True)
+        await remove(topics, groups, names)
+
+    with_topics(settings, clean_up)

@@ -1,0 +1,88 @@
+"""`tamis produce` and `tamis consume`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from tamis.cli.base import cli, dataflow_option, settings_from
+
+if TYPE_CHECKING:
+    from tamis.topics.contract import Topics
+
+
+@cli.command()
+@click.argument("topic")
+@click.option("-f", "--file", type=click.File("rb"), default="-", help="Read this file, not standard input.")
+@click.option("--key", metavar="K", help="One key for all records.")
+@click.option("--key-separator", metavar="S", help="Split each line at the first S into key and value.")
+@dataflow_option
+def produce(
+    topic: str, file: BinaryIO, key: str | None, key_separator: str | None, dataflow: Path | None
+) -> None:
+    """Send one record for each line. Blank lines are skipped.
+
+    TOPIC is a name, or an id from the dataflow. A topic that the dataflow declares is created.
+
+    \b
+      echo '{"id": 1}' | tamis produce orders
+      tamis produce orders -f orders.txt --key-separator :
+    """
+    from tamis.console.lookup import find_topic
+    from tamis.console.produce import send_lines
+    from tamis.engine.session import with_topics
+
+    if key is not None and key_separator is not None:
+        raise click.UsageError("give --key or --key-separator, not both")
+    if key_separator == "":
+        raise click.UsageError("--key-separator cannot be empty")
+    settings = settings_from(dataflow)
+
+    async def send(topics: "Topics") -> None:
+        info = await find_topic(topics, settings, topic, create=True)
+        if file.isatty():
+            click.echo("One record for each line; Ctrl-D ends.", err=True)
+        await send_lines(topics, info, file, key, key_separator)
+
+    with_topics(settings, send)
+
+
+@cli.command()
+@click.argument("topic")
+@click.option("-B", "--beginning", is_flag=True, help="Start at the first record.")
+@click.option("-d", "--disable-continuous", "exits", is_flag=True, help="Exit when caught up.")
+@click.option("-T", "--tail", type=click.IntRange(0), metavar="N", help="Start with the last N records.")
+@click.option("-k", "--key-value", "keys", is_flag=True, help="Print `[key] value`.")
+@click.option(
+    "-O", "--output", type=click.Choice(["text", "json"]), default="text", help="json has all the metadata."
+)
+@dataflow_option
+def consume(
+    topic: str, beginning: bool, exits: bool, tail: int | None, keys: bool, output: str, dataflow: Path | None
+) -> None:
+    """Print a topic's committed records, one on each line.
+
+    It starts at the end and waits for new ones, unless -B or -T says otherwise. It joins no group.
+
+    \b
+      tamis consume questions -Bd
+    """
+    from tamis.console.consume import follow, line_format
+    from tamis.console.lookup import find_topic
+    from tamis.engine.session import with_topics
+
+    if beginning and tail is not None:
+        raise click.UsageError("give -B or -T, not both")
+    settings = settings_from(dataflow)
+    if exits and not beginning and tail is None:
+        click.echo("tamis: -d alone starts at the end and exits there; -Bd prints every record", err=True)
+
+    async def show(topics: "Topics") -> None:
+        info = await find_topic(topics, settings, topic, create=False)
+        line = line_format(output, keys=keys, terminal=sys.stdout.isatty())
+        async for place, messages in follow(topics, info.name, beginning=beginning, tail=tail, exits=exits):
+            sys.stdout.buffer.write(b"".join(line(place, each) for each in messages))
+            sys.stdout.buffer.flush()
+
+    with_topics(settings, show)

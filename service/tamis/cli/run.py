@@ -1,0 +1,36 @@
+"""`tamis run`."""
+
+from pathlib import Path
+
+import click
+
+from tamis.cli.base import cli, dataflow_option, project_from, service_option
+
+
+@cli.command()
+@dataflow_option
+@service_option
+@click.option("--until-idle", is_flag=True, help="Exit once all input is processed and committed.")
+@click.option("--workers", type=click.IntRange(1, 256), metavar="N", help="Worker processes (Kafka only).")
+@click.option(
+    "--reset-state", multiple=True, metavar="NAME", help="Empty this step's state first. Repeatable."
+)
+@click.option("--ui", is_flag=True, help="Print a link to the live page.")
+def run(
+    dataflow: Path | None,
+    service: str | None,
+    until_idle: bool,
+    workers: int | None,
+    reset_state: tuple[str, ...],
+    ui: bool,
+) -> None:
+    """Run the dataflow's services and the HTTP API.
+
+    SIGTERM or Ctrl-C commits what is finished and exits. With no dataflow file, name the functions:
+
+    \b
+      TAMIS_INPUT_TOPIC=in TAMIS_OUTPUT_TOPIC=out TAMIS_CHAIN=f,g tamis run
+    """
+    from tamis.launch import Options, launch
+
+    launch(project_from(dataflow, workers=workers), Options(service, until_idle, reset_state, ui))

@@ -1,0 +1,1 @@
+"""Working with topics by hand: what the commands beside `run` do."""
