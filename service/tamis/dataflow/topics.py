@@ -9,7 +9,7 @@ from tamis.dataflow.types import Type
 from tamis.steps.base import Model
 from tamis.topics.contract import Start
 
-ConverterName = Literal["raw", "json"]
+ConverterName = Literal["raw", "json", "avro"]
 _LEGAL = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
@@ -65,6 +65,11 @@ class Part(Type):
     """A record's key or its value."""
 
     converter: ConverterName | None = None
+    subject: str | None = Field(
+        None,
+        min_length=1,
+        description="For `avro`: its subject in the Schema Registry. Default: `<topic>-value` or `<topic>-key`",
+    )
 
 
 class Schema(Model):

@@ -1,13 +1,20 @@
 """Decides the converter of each topic's keys and values."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tamis.dataflow.model import Dataflow, FileSource, Service, Sink, Source, TopicSink, TopicSource
 from tamis.dataflow.topics import Part
 from tamis.dataflow.types import Shapes, Type
+from tamis.errors import ConfigError
 from tamis.formats.converters import BYTES, JSON, TEXT, Binary, Converter, Json
 from tamis.formats.shapes import Primitive
+from tamis.settings import Settings
 from tamis.steps.base import Operator
+
+if TYPE_CHECKING:
+    from tamis.formats.avro.registry import Registry
 
 
 def named_types(flow: Dataflow) -> dict[str, Type]:
@@ -29,22 +36,55 @@ _STRUCTURE = ("type", "properties", "items", "variants", "value", "tagging")
 
 
 class Wires:
-    """A declared converter or type decides. Where there is none, the steps' annotations do."""
+    """A declared converter or type decides. Where there is none, the steps' annotations do.
 
-    def __init__(self, flow: Dataflow, types: Mapping[str, Type]) -> None:
+    Without `settings` there is no Schema Registry, and Avro topics hold the JSON that steps see of them.
+    """
+
+    def __init__(self, flow: Dataflow, types: Mapping[str, Type], settings: Settings | None = None) -> None:
+        self.settings = settings
         self.flow, self.shapes = flow, Shapes(types, rust_names=flow.api_version == "0.5.0")
 
     def key(self, topic: str) -> Converter | None:
         """None if the topic says nothing of its keys. Raises ValueError."""
         part = self.flow.topics[topic].schema_.key
+        if part and part.converter == "avro":
+            return self._avro(topic, part, "key")
         return self._declared(part, part.converter or "raw") if part else None
 
     def declared_value(self, topic: str) -> Converter | None:
         """None if the steps decide. Raises ValueError."""
         part = self.flow.topics[topic].schema_.value
-        return self._declared(part, (part and part.converter) or self.flow.config.converter)
+        name = (part and part.converter) or self.flow.config.converter
+        return self._avro(topic, part, "value") if name == "avro" else self._declared(part, name)
+
+    def _avro(self, topic: str, part: Part | None, role: str) -> Converter:
+        """Raises ConfigError if the settings name no registry."""
+        name = self.flow.topics[topic].name
+        subject = (part and part.subject) or (name and f"{name}-{role}")
+        if part and part.type:
+            raise ValueError("the converter `avro` takes its schema from the registry; remove `type`")
+        sinks = (sink for service in self.flow.services.values() for sink in service.sinks)
+        if not subject and any(isinstance(each, TopicSink) and each.id == topic for each in sinks):
+            raise ValueError("to write Avro to a `pattern` of topics, name their `subject`")
+        if self.settings is None:
+            return JSON
+        from tamis.formats.avro.converter import Avro
+
+        return Avro(self._registry, subject)
+
+    @cached_property
+    def _registry(self) -> "Registry":
+        from tamis.formats.avro.client import SETTING, Client
+        from tamis.formats.avro.registry import Registry
+
+        if not (url := self.settings and self.settings.schema_registry_url):
+            raise ConfigError(f"`converter: avro` needs a Schema Registry: set {SETTING}")
+        return Registry(Client(url.get_secret_value()))
 
     def _declared(self, part: Part | None, name: str | None) -> Converter | None:
+        if part and part.subject:
+            raise ValueError("`subject` goes with `converter: avro`")
         shape = self.shapes.of(part) if part and part.type else None
         primitive = shape.name if isinstance(shape, Primitive) else None
         if name == "json" or (name is None and shape and primitive not in ("string", "bytes")):
