@@ -126,10 +126,10 @@ class Jvm:
         pipes.stdout.readline()
 
     def warm_up(self, job, source):
-        """Runs the job with the core to itself: 45 CPU-seconds for the first job, 12 for each later one."""
+        """Runs the job with the core to itself: 45 CPU-seconds for the first job, 10 for each later one."""
         if job in self.warmed:
             return
-        first, later = (20, 8) if self.lab.quick else (45, 12)
+        first, later = (16, 5) if self.lab.quick else (45, 10)
         enough = self.process.cpu_seconds() + (later if self.warmed else first)
         self.warmed.add(job)
 

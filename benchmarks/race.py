@@ -44,8 +44,19 @@ class Lane:
 class Race:
     def __init__(self, lab, job, source, contenders, reserve):
         self.source, self.reserve = source, reserve
-        self.lanes = [Lane(Run(lab, each, job, source).start()) for each in contenders]
         self.starved = False
+        self.lanes = []
+        if STREAMS in contenders:
+            self._head_start(Run(lab, STREAMS, job, source).start())
+        self.lanes += [Lane(Run(lab, each, job, source).start()) for each in contenders if each != STREAMS]
+        self.lanes.sort(key=lambda lane: contenders.index(lane.run.contender))
+
+    def _head_start(self, run):
+        """Starting a job makes even a warm JVM compile again, which must be over before the first round."""
+        self.lanes.append(Lane(run))
+        enough = run.process.cpu_seconds() + 4
+        while run.process.cpu_seconds() < enough:
+            self.turn()
 
     def turn(self):
         time.sleep(0.02)
