@@ -112,7 +112,7 @@ def _convert(from_text: Callable[[str], Any], from_json: Callable[[str], Any], v
         cleaned = clean_text(text)
         return None if cleaned is None else from_text(cleaned)
     except RecordError as error:
-        raise RecordError(f"{error}{_BEFORE_VALUE}{text[:80]!r})") from None
+        raise RecordError(with_value(str(error), repr(text[:80]))) from None
 
 
 def convert_fields(row: dict[str, Any], converters: Mapping[str, Converter]) -> None:
@@ -123,6 +123,10 @@ def convert_fields(row: dict[str, Any], converters: Mapping[str, Converter]) -> 
                 row[name] = convert(row[name])
             except RecordError as error:
                 raise RecordError(f"{name}: {error}") from None
+
+
+def with_value(reason: str, shown: str) -> str:
+    return f"{reason}{_BEFORE_VALUE}{shown})"
 
 
 def without_value(reason: str) -> str:

@@ -1,15 +1,17 @@
-"""What `tamis run` and `Flow.run` do with a project."""
+"""What `tamis run` and `Flow.run` do with a project. A run of files alone never loads the HTTP server."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tamis.api.server import http_api
 from tamis.dataflow.project import Project
-from tamis.engine.catalog import Catalog
-from tamis.engine.serve import serve, stop_on_signals
-from tamis.engine.session import with_topics
+from tamis.engine.crew import tune_interpreter
+from tamis.engine.files.run import TooManyDeadLetters, run_files
+from tamis.errors import ConfigError
 from tamis.topics.contract import Topics
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,40 @@ class Options:
     until_idle: bool = False
     reset_state: Sequence[str] = ()
     ui: bool = False
+    max_dead_letters: int = 0
+    again: bool = False
 
 
 def launch(project: Project, options: Options) -> None:
-    services = list(project.services(options.service))
+    """The services that read files run first. Their dead letters hold no later service back."""
+    chosen = project.services(options.service)
+    finite = [name for name, service in chosen.items() if service.is_finite]
+    endless = [name for name in chosen if name not in finite]
+    _check(options, finite=bool(finite), endless=bool(endless))
+    dead_letters = 0
+    if finite:
+        tune_interpreter()
+        dead_letters = run_files(project, finite, again=options.again)
+    if endless:
+        _serve(project, endless, options)
+    if dead_letters > options.max_dead_letters:
+        raise TooManyDeadLetters(dead_letters, options.max_dead_letters)
+
+
+def _check(options: Options, *, finite: bool, endless: bool) -> None:
+    if options.again and not finite:
+        raise ConfigError("--again repeats a file; to read a topic again, use `tamis offsets reset`")
+    if options.reset_state and not endless:
+        raise ConfigError("--reset-state: a service that reads files keeps no state between runs")
+    if options.ui and not endless:
+        log.warning("--ui: a run of files alone serves no page")
+
+
+def _serve(project: Project, services: Sequence[str], options: Options) -> None:
+    from tamis.api.server import http_api
+    from tamis.engine.catalog import Catalog
+    from tamis.engine.serve import serve, stop_on_signals
+    from tamis.engine.session import with_topics
 
     async def serve_all(topics: Topics) -> None:
         with stop_on_signals() as stop:

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from sqlalchemy import Engine, event
 
 from tamis.connectors.index import KeyedIndex
-from tamis.connectors.keys import identities, identity
 from tamis.connectors.settings import FileLookup, SqlLookup, SqlSink
 from tamis.connectors.sql import postgres_keys
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
+from tamis.formats.values.keys import identities, identity
 from tests.support.machine import shared
 
 BIG = 2**62

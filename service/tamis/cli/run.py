@@ -16,6 +16,15 @@ from tamis.cli.base import cli, dataflow_option, project_from, service_option
     "--reset-state", multiple=True, metavar="NAME", help="Empty this step's state first. Repeatable."
 )
 @click.option("--ui", is_flag=True, help="Print a link to the live page.")
+@click.option(
+    "--max-dead-letters",
+    type=click.IntRange(0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Exit 3 after a file run with more dead letters than this.",
+)
+@click.option("--again", is_flag=True, help="Send a file to its topics from the start, even if it is done.")
 def run(
     dataflow: Path | None,
     service: str | None,
@@ -23,14 +32,23 @@ def run(
     workers: int | None,
     reset_state: tuple[str, ...],
     ui: bool,
+    max_dead_letters: int,
+    again: bool,
 ) -> None:
     """Run the dataflow's services and the HTTP API.
 
+    Services that read files or queries run first, in order; if there are no others, tamis then exits.
     SIGTERM or Ctrl-C commits what is finished and exits. With no dataflow file, name the functions:
 
     \b
       TAMIS_INPUT_TOPIC=in TAMIS_OUTPUT_TOPIC=out TAMIS_CHAIN=f,g tamis run
     """
+    from tamis.engine.files.run import TooManyDeadLetters
     from tamis.launch import Options, launch
 
-    launch(project_from(dataflow, workers=workers), Options(service, until_idle, reset_state, ui))
+    options = Options(service, until_idle, reset_state, ui, max_dead_letters, again)
+    try:
+        launch(project_from(dataflow, workers=workers), options)
+    except TooManyDeadLetters as error:
+        click.echo(f"tamis: {error}", err=True)
+        raise click.exceptions.Exit(3) from None

@@ -53,9 +53,10 @@ class Reader(Protocol):
     def size(self) -> int | None:
         """In bytes, where that is known."""
 
-    def fingerprint(self) -> str | None:
+    def fingerprint(self, size: int | None = None) -> str | None:
         """Equal in two runs only if the rows and their numbers are. None: this source cannot be resumed.
 
+        With `size` it is the fingerprint that the source had at that size, if lines were only added since.
         It reads the whole file, so ask only when the place is to be stored.
         """
 
@@ -114,12 +115,16 @@ class Lookup(Protocol):
     def columns(self) -> Sequence[str] | None:
         """Every column that a row can have, or None if that is not known."""
 
+    def respell(self, columns: Sequence[str], keys: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
+        """The keys as the rows would have them, where a column's type has several spellings of one value."""
+
     def fetch(self, columns: Sequence[str], keys: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]]:
         """The rows whose `columns` equal one of `keys`, as JSON values. The caller must not change them.
 
         The rows of one key come in the same order whatever else was asked for. Null matches nothing.
         Raises RecordError if a key is of another kind than its column, such as text against numbers:
-        ask for fewer keys to learn which. Raises ConfigError for a column that does not exist.
+        ask for fewer keys to learn which. So too past `MAX_MATCHES` rows. Raises
+        ConfigError for a column that does not exist.
         """
 
     def close(self) -> None: ...

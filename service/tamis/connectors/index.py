@@ -1,12 +1,21 @@
 """Rows in memory, found by the values of any of their columns."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
 from typing import Any
 
-from tamis.connectors.keys import Key, check_kind, identity, kind_of, kinds_in
 from tamis.errors import RecordError, RunError
 from tamis.formats import json
+from tamis.formats.values.keys import (
+    MAX_MATCHES,
+    Key,
+    TooManyMatches,
+    check_kind,
+    identity,
+    kind_of,
+    kinds_in,
+)
 
 MAX_BYTES = 512 << 20
 """Of one lookup: its rows as JSON, plus `ROW_OVERHEAD` for each."""
@@ -45,7 +54,15 @@ class KeyedIndex:
     Not safe for two threads at once. The rows of a key come in the order in which they were last put.
     """
 
-    def __init__(self, name: str, *, max_bytes: int = MAX_BYTES) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        max_bytes: int = MAX_BYTES,
+        stand_in: tuple[str, Callable[[Hashable], Any]] | None = None,
+    ) -> None:
+        """`stand_in` is a column that a row has only for those who ask by it, and its value for a row's id."""
+        self._stand_in = stand_in
         self._name = name
         self._max_bytes = max_bytes
         self._bytes = 0
@@ -67,17 +84,20 @@ class KeyedIndex:
         self._payloads[row_id] = payload
         self._columns.update(dict.fromkeys(row))
         for index in self._indexes.values():
-            index.add(row_id, row)
+            index.add(row_id, self._completed(row_id, row, index.columns))
 
     def remove(self, row_id: Hashable) -> None:
         if (payload := self._payloads.pop(row_id, None)) is not None:
             self._bytes -= len(payload) + ROW_OVERHEAD
             for index in self._indexes.values():
-                index.remove(row_id, json.decode(payload))
+                index.remove(row_id, self._completed(row_id, json.decode(payload), index.columns))
 
     def columns(self) -> Sequence[str] | None:
         """Those of every row that was ever put."""
         return list(self._columns) or None
+
+    def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
+        return keys
 
     def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
         index = self._index(tuple(columns))
@@ -85,16 +105,24 @@ class KeyedIndex:
             for kind in kinds_in(keys, position):
                 check_kind(column, kind, +index.kinds[position])
         row_ids = (row_id for key in dict.fromkeys(map(identity, keys)) for row_id in index.ids.get(key, ()))
-        return json.decode_all([self._payloads[row_id] for row_id in row_ids])
+        if len(found := list(islice(row_ids, MAX_MATCHES + 1))) > MAX_MATCHES:
+            raise TooManyMatches
+        rows = json.decode_all([self._payloads[row_id] for row_id in found])
+        return [self._completed(row_id, row, columns) for row_id, row in zip(found, rows)]
 
     def close(self) -> None:
         self._payloads.clear()
         self._indexes.clear()
 
+    def _completed(self, row_id: Hashable, row: dict[str, Any], columns: Sequence[str]) -> dict[str, Any]:
+        if self._stand_in and (name := self._stand_in[0]) in columns and name not in row:
+            return row | {name: self._stand_in[1](row_id)}
+        return row
+
     def _index(self, columns: tuple[str, ...]) -> _ByColumns:
         if columns not in self._indexes:
             index = _ByColumns(columns)
             for row_id, payload in self._payloads.items():
-                index.add(row_id, json.decode(payload))
+                index.add(row_id, self._completed(row_id, json.decode(payload), columns))
             self._indexes[columns] = index
         return self._indexes[columns]

@@ -1,19 +1,72 @@
 """What a dataflow says about the right side of a join."""
 
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from tamis.connectors import settings
-from tamis.steps.base import Model
+from tamis.errors import suggestion
+from tamis.steps.base import Duration, Model, parsed_by, scope_of
+from tamis.steps.functions.function import Function
+from tamis.steps.functions.settings import Calling, Retries, decorator_settings, find_function
 
 
 class FileLookup(settings.FileLookup, Model):
-    pass
+    """A file whose rows are held in memory."""
 
 
 class SqlLookup(settings.SqlLookup, Model):
-    pass
+    """A table or a query that is asked once per batch."""
 
 
-Lookup = Annotated[FileLookup | SqlLookup, Field(discriminator="type")]
+def _one_topic(topic: str, info: ValidationInfo) -> str:
+    topics = scope_of(info).topics
+    if topic not in topics:
+        raise ValueError(f"no topic {topic!r} under `topics`{suggestion(topic, topics)}")
+    if isinstance(topics[topic], dict) and topics[topic].get("pattern"):
+        raise ValueError(f"a lookup reads one topic, and {topic} has a `pattern`")
+    return topic
+
+
+class TopicLookup(Model):
+    """A topic's latest value for each key, loaded before processing starts and kept current in memory.
+
+    A join may name a field of the values, or `key` for the records' own key.
+    """
+
+    type: Literal["topic"] = Field(description="A topic")
+    id: Annotated[str, AfterValidator(_one_topic)] = Field(description="Its id under `topics`")
+
+
+class FunctionLookup(Model):
+    """A function, plain or async, that takes a list of distinct keys and returns a list of rows.
+
+    A key is one value, or a tuple in the order of `on`. Each row holds the columns that `on` names.
+    """
+
+    type: Literal["function"] = Field(description="A Python function")
+    uses: Annotated[Function, *parsed_by(find_function)] = Field(description="Its name in `operators/`")
+    columns: settings.Names | None = Field(
+        None, description="The columns to add, null where nothing matches. Default: those of each row"
+    )
+    concurrency: int = Field(
+        1, ge=1, le=10_000, description="Calls that share a batch's keys, if it is async"
+    )
+    timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest that a call may take")
+    retry: Retries = Field(default_factory=Retries, description="`attempts`, `backoff` and `on`")
+
+    @property
+    def calling(self) -> Calling:
+        own = {name: getattr(self, name) for name in self.model_fields_set & Calling.model_fields.keys()}
+        return decorator_settings(self.uses).model_copy(update=own | {"batch": True})
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.uses.state_parameter:
+            raise ValueError(f"{self.uses} takes state, which a lookup does not have")
+        if self.calling.concurrency > 1 and not self.uses.is_async:
+            raise ValueError(f"`concurrency` needs an async function, and {self.uses} is a plain one")
+        return self
+
+
+Lookup = Annotated[FileLookup | SqlLookup | TopicLookup | FunctionLookup, Field(discriminator="type")]

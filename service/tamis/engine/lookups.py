@@ -1,14 +1,55 @@
 """Opens the right side of a join."""
 
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
 
-from tamis.connectors.contract import Lookup
+from tamis.connectors import contract
+from tamis.dataflow.lookups import FunctionLookup, TopicLookup
+from tamis.formats.values.keys import Key, by_identity, identities
 from tamis.steps.functions.runner import Runner
+from tamis.steps.joining.function import LookupFunction
+from tamis.steps.joining.sides import Row
 
 if TYPE_CHECKING:
     from tamis.engine.toolbox import Toolbox
 
 
+class Lookup(Protocol):
+    """A `RightSide` or a `LookupFunction`."""
+
+    def close(self) -> None: ...
+
+
 def open_lookup(toolbox: "Toolbox", name: str, runner: Runner) -> Lookup:
     project = toolbox.project
-    return project.flow.lookups[name].open(project.settings.home)
+    declared = project.flow.lookups[name]
+    if isinstance(declared, FunctionLookup):
+        return LookupFunction(declared.uses, declared.calling, declared.columns)
+    if isinstance(declared, TopicLookup):
+        from tamis.engine.topic_lookup import FollowedTopic
+
+        if toolbox.catalog:
+            toolbox.catalog.blocking(toolbox.catalog.source(project.flow.topics[declared.id]))
+        return _Shared(FollowedTopic(project, declared.id))
+    return _Shared(declared.open(project.settings.home))
+
+
+class _Shared:
+    """A `RightSide` that a worker's services take turns at."""
+
+    def __init__(self, lookup: contract.Lookup) -> None:
+        self._lookup, self._lock = lookup, threading.Lock()
+
+    def columns(self) -> Sequence[str]:
+        with self._lock:
+            return self._lookup.columns() or ()
+
+    def matches(self, columns: Sequence[str], keys: Sequence[Key]) -> list[Sequence[Row]]:
+        with self._lock:
+            keys = self._lookup.respell(columns, keys)
+            groups = by_identity(self._lookup.fetch(columns, keys), columns)
+        return [groups.get(each, ()) for each in identities(list(zip(*keys)))]
+
+    def close(self) -> None:
+        self._lookup.close()

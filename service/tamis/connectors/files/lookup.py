@@ -8,9 +8,9 @@ from typing import Any
 from tamis.coercion import without_value
 from tamis.connectors.files.reader import FileReader
 from tamis.connectors.index import KeyedIndex
-from tamis.connectors.keys import Key, check_columns
 from tamis.connectors.settings import FileInput
 from tamis.errors import RecordError, RunError
+from tamis.formats.values.keys import Key, check_columns
 
 
 class LoadedFile:
@@ -33,6 +33,9 @@ class LoadedFile:
 
     def columns(self) -> Sequence[str] | None:
         return self._columns
+
+    def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
+        return keys
 
     def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
         if self._columns:

@@ -32,10 +32,11 @@ class FileReader:
         """A CSV's columns, once it has been read."""
         return self._csv.columns
 
-    def fingerprint(self) -> str | None:
-        if self.size is None:
+    def fingerprint(self, size: int | None = None) -> str | None:
+        if self.size is None or (size is not None and not self._source.ends_line_at(size)):
             return None
-        return hashlib.sha256(f"{self._format} {self._source.digest()}".encode()).hexdigest()
+        digest = self._source.digest(self.size if size is None else size)
+        return hashlib.sha256(f"{self._format} {digest}".encode()).hexdigest()
 
     def batches(self, *, after: int = 0, rows: int = BATCH_ROWS, size: int = BATCH_BYTES) -> Iterator[Rows]:
         for found in self._read():

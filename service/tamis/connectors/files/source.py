@@ -35,12 +35,17 @@ class Source:
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if path and stat.S_ISREG(status.st_mode) else None
 
-    def digest(self) -> str:
+    def digest(self, size: int) -> str:
+        """Of the first `size` bytes."""
         digest, at = hashlib.sha256(), 0
-        while piece := os.pread(self._file.fileno(), _PIECE, at):
+        while piece := os.pread(self._file.fileno(), min(_PIECE, size - at), at):
             digest.update(piece)
             at += len(piece)
         return digest.hexdigest()
+
+    def ends_line_at(self, position: int) -> bool:
+        around = os.pread(self._file.fileno(), 2, max(0, position - 1))
+        return position in (0, self.size) or b"\n" in around or b"\r" in around
 
     def pauses(self) -> bool:
         """Whether a pipe has nothing more to give for now."""

@@ -11,9 +11,9 @@ from sqlalchemy import Connection, Engine, Inspector, inspect, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from tamis import secrets
-from tamis.connectors.keys import Key
 from tamis.connectors.settings import SqlInput
 from tamis.errors import ConfigError, RecordError, RunError, TamisError, suggestion
+from tamis.formats.values.keys import Key
 
 OURS = "Created by tamis, which adds a column for each new field"
 """The comment that marks a table as one that a sink may widen."""
@@ -115,6 +115,10 @@ class Database(ABC):
 
     def cannot(self, cause: str) -> RunError:
         return RunError(secrets.scrub(f"{self.name}: {cause}"))
+
+    def speller(self, declared: str) -> Callable[[Any], Any] | None:
+        """For a type whose values have several spellings: from any of them to the one that rows have."""
+        return None
 
     placeholder: str
 

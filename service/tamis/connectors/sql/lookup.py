@@ -7,10 +7,18 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tamis.connectors.keys import Key, check_columns, check_kind, identities, kinds_in
 from tamis.connectors.settings import SqlInput
 from tamis.connectors.sql.database import Database, Relation
 from tamis.formats import json
+from tamis.formats.values.keys import (
+    MAX_MATCHES,
+    Key,
+    TooManyMatches,
+    check_columns,
+    check_kind,
+    identities,
+    kinds_in,
+)
 
 
 class TableLookup:
@@ -24,6 +32,13 @@ class TableLookup:
 
     def columns(self) -> Sequence[str]:
         return list(self._described().types)
+
+    def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
+        types = self._described().types
+        spellers = [self._database.speller(types.get(column, "")) for column in columns]
+        if not any(spellers):
+            return keys
+        return [tuple(spell(each) if spell else each for spell, each in zip(spellers, key)) for key in keys]
 
     def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
         check_columns(self._name, columns, self.columns())
@@ -52,8 +67,10 @@ class TableLookup:
         database, relation = self._database, self._described()
         found: list[dict[str, Any]] = []
         for condition, parameters in database.conditions(connection, relation, columns, [*wanted.values()]):
-            sql = f"{database.select(relation)} WHERE {condition}{relation.order}"
+            sql = f"{database.select(relation)} WHERE {condition}{relation.order} LIMIT {MAX_MATCHES + 1}"
             payloads = database.payloads(relation, connection.exec_driver_sql(sql, parameters).all())
+            if len(found) + len(payloads) > MAX_MATCHES:
+                raise TooManyMatches
             rows = _decode(payloads if relation.order else sorted(payloads))
             # The database may be more lenient than a join is, as under a collation that ignores case.
             keys = identities([[row[column] for row in rows] for column in columns])

@@ -4,8 +4,8 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from tamis.connectors.keys import NUMBER, exact, kind_of
 from tamis.errors import RecordError
+from tamis.formats.values.keys import NUMBER, exact, kind_of
 
 _AS_JSON_WRITES_IT = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]{1,4})?")
 

@@ -1,17 +1,17 @@
 """PostgreSQL. The server itself writes rows as JSON, which keeps every digit of every type."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from tamis.connectors.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, kind_of, kinds_in
 from tamis.connectors.sql.database import OURS, Column, Database, Relation
-from tamis.connectors.sql.postgres_keys import key_array
+from tamis.connectors.sql.postgres_keys import key_array, time_speller
 from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, kind_held
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
+from tamis.formats.values.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, kind_of, kinds_in
 from tamis.secrets import scrub
 
 # A server that vanishes without closing its socket is noticed in about half a minute.
@@ -115,6 +115,9 @@ class Postgres(Database):
             f"= ANY({arrays[0]})" if len(arrays) == 1 else f"IN (SELECT * FROM unnest({', '.join(arrays)}))"
         )
         yield f"({self.quote_all(columns)}) {test}", tuple(map(key_array, columns, types, zip(*keys)))
+
+    def speller(self, declared: str) -> Callable[[Any], Any] | None:
+        return time_speller(declared)
 
     def begin_writing(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")  # or one row could fail the commit

@@ -1,18 +1,23 @@
 """A batch's join keys as one PostgreSQL array for each column."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
-from tamis.connectors.keys import exact
 from tamis.connectors.sql.numbers import as_double, as_int64
 from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, is_single
 from tamis.errors import RecordError
 from tamis.formats import json
+from tamis.formats.values.keys import exact
 
 _array = fit_for("text[]")
 _DAY = r"\d{4}-\d\d-\d\d"
 _MOMENT = _DAY + r"T\d\d:\d\d:\d\d(?:\.\d{0,5}[1-9])?"
+_WITH_OFFSET = re.compile(
+    rf"(?P<second>{_DAY}T\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?(?P<offset>Z|[+-]\d\d:\d\d)"
+)
 # A join compares text. Another spelling of one of these values would match nothing, in silence.
 _SPELLINGS = {
     "uuid": (r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", "123e4567-e89b-42d3-a456-426614174000"),
@@ -20,6 +25,23 @@ _SPELLINGS = {
     "timestamp without time zone": (_MOMENT, "2024-03-05T10:00:00"),
     "timestamp with time zone": (_MOMENT + r"\+00:00", "2024-03-05T10:00:00+00:00"),
 }
+
+
+def time_speller(declared: str) -> Callable[[Any], Any] | None:
+    """The session's zone is UTC. A column without a zone is taken to be in UTC, as it is when written."""
+    endings = {"timestamp with time zone": "+00:00", "timestamp without time zone": ""}
+    return partial(_in_utc, endings[declared]) if declared in endings else None
+
+
+def _in_utc(ending: str, value: Any) -> Any:
+    """What is no time with an offset stays as it is, for `key_array` to judge."""
+    if not (isinstance(value, str) and (parts := _WITH_OFFSET.fullmatch(value))):
+        return value
+    try:
+        moment = datetime.fromisoformat(parts["second"] + parts["offset"]).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return value
+    return moment.isoformat()[:19] + (parts["fraction"] or "").rstrip("0").rstrip(".") + ending
 
 
 def key_array(column: str, declared: str, values: Sequence[Any]) -> str:

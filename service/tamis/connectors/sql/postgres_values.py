@@ -10,11 +10,11 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from tamis.connectors.keys import BOOLEAN, NUMBER, TEXT
 from tamis.connectors.sql.database import Fit
 from tamis.connectors.sql.numbers import as_double, as_int64, as_number, rounded
 from tamis.errors import RecordError
 from tamis.formats import json
+from tamis.formats.values.keys import BOOLEAN, NUMBER, TEXT
 
 INTEGERS = ("smallint", "integer", "bigint")
 _OTHER_NUMBERS = ("numeric", "real", "double precision")

@@ -28,7 +28,7 @@ class SqlReader:
         self.name = f"{settings.table or 'the query'} in {self._database.name}"
         self.size: int | None = None
 
-    def fingerprint(self) -> str | None:
+    def fingerprint(self, size: int | None = None) -> str | None:
         return None
 
     def batches(self, *, after: int = 0, rows: int = BATCH_ROWS, size: int = BATCH_BYTES) -> Iterator[Rows]:

@@ -12,11 +12,11 @@ from typing import Any
 from sqlalchemy import URL, Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from tamis.connectors.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, exact, kind_of, kinds_in
 from tamis.connectors.sql.database import OURS, Column, Database, Relation, split_table
 from tamis.connectors.sql.numbers import as_double, as_int64, as_number, rounded
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
 from tamis.formats import json
+from tamis.formats.values.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, exact, kind_of, kinds_in
 
 _LOCK_WAIT = 5.0
 _MAX_PARAMETERS = 32766

@@ -10,6 +10,17 @@ from tamis.formats.json import ExactFloat
 
 TEXT, NUMBER, BOOLEAN, NESTED = "text", "a number", "a boolean", "an array or an object"
 Key = tuple[Any, ...]
+MAX_MATCHES = 100_000
+"""Rows in one answer of a lookup, and so for one key."""
+
+
+class WrongKind(RecordError):
+    """It holds for every key whose values are of the same kinds."""
+
+
+class TooManyMatches(RecordError):
+    def __init__(self) -> None:
+        super().__init__(f"the key matches more than the limit of {MAX_MATCHES:,} rows")
 
 
 def kind_of(value: Any) -> str:
@@ -65,9 +76,9 @@ def kinds_in(keys: Sequence[Key], position: int) -> list[str]:
 def check_kind(column: str, asked: str, held: Collection[str]) -> None:
     """`held` is empty for a column without values, which any key may be asked of."""
     if asked == NESTED:
-        raise RecordError(f"the key for the lookup's column {column!r} is {NESTED}")
+        raise WrongKind(f"the key for the lookup's column {column!r} is {NESTED}")
     if held and asked not in held:
-        raise RecordError(
+        raise WrongKind(
             f"the key is {asked}, and the lookup's column {column!r} holds {' or '.join(sorted(held))}; "
             "give them one type, with `coerce` or `schema`"
         )
@@ -77,3 +88,17 @@ def check_columns(lookup: str, asked: Sequence[str], known: Collection[str]) -> 
     for column in asked:
         if column not in known:
             raise ConfigError(f"{lookup} has no column {column!r}{suggestion(column, known)}")
+
+
+def by_identity(
+    rows: Sequence[dict[str, Any]], columns: Sequence[str]
+) -> dict[Hashable, list[dict[str, Any]]]:
+    """The rows of each key, in their order."""
+    keys = identities([[row.get(column) for row in rows] for column in columns])
+    groups = dict(zip(keys, map(list, zip(rows))))
+    if len(groups) < len(rows):
+        groups = {key: [] for key in groups}
+        for key, row in zip(keys, rows):
+            groups[key].append(row)
+    groups.pop(None, None)
+    return groups

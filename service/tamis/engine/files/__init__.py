@@ -1,0 +1,1 @@
+"""File runs: the services that read files and queries, and end."""

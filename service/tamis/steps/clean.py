@@ -1,0 +1,45 @@
+"""The `clean` operator."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tamis.formats.values.text import clean
+from tamis.steps.base import Operator, Step, Tools
+from tamis.steps.batch import Batch
+from tamis.steps.fields import FieldStep
+
+
+class Clean(Operator):
+    """Tidies text: trims it, turns each run of white space into one space, and normalises Unicode (NFC).
+
+    No-break spaces count as white space; zero-width spaces and byte-order marks are removed. A field whose
+    text is then empty becomes null. Field names, numbers and booleans stay as they are.
+    """
+
+    operator: Literal["clean"] = "clean"
+    fields: list[str] | None = Field(
+        None,
+        min_length=1,
+        description="Names or paths, such as `offer.title`. Default: all text, at any depth",
+    )
+
+    def build(self, tools: Tools) -> Step:
+        return _Clean(self.fields or ())
+
+
+class _Clean(FieldStep):
+    def apply(self, batch: Batch) -> None:
+        batch.replace(batch.each(self._some if self.fields else _whole, batch.plain_values()), plain=True)
+
+    def _some(self, value: Any) -> Any:
+        for field in self.fields:
+            if found := field.find(value):
+                holder, name = found
+                holder[name] = clean(holder[name])
+        return value
+
+
+def _whole(value: Any) -> Any:
+    """A record that is only blank text stays text, as a null record would be a delete."""
+    return clean(value) or "" if isinstance(value, str) else clean(value)

@@ -1,0 +1,49 @@
+"""The `coerce` operator."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tamis.coercion import Coercion
+from tamis.errors import RecordError
+from tamis.steps.base import Operator, Step, Tools
+from tamis.steps.batch import Batch
+from tamis.steps.fields import FieldStep
+
+
+class Coerce(Operator):
+    """Gives fields a type: `int`, `float`, `bool`, `price`, `date`, `datetime` or `text`.
+
+    It reads values as people write them, such as `1.234,56 €` or `5 March 2024`. A price becomes a number, a
+    date ISO 8601 text. Null and a missing field pass. A value that is unreadable or ambiguous, such as `1.299`
+    without `decimal`, is an error and never a guess.
+    """
+
+    operator: Literal["coerce"] = "coerce"
+    fields: dict[str, Coercion] = Field(
+        min_length=1,
+        description="By name or path: a type, or `type` with `format`, `decimal` or `timezone`",
+    )
+
+    def build(self, tools: Tools) -> Step:
+        return _Coerce(self.fields)
+
+
+class _Coerce(FieldStep):
+    def __init__(self, types: Mapping[str, Coercion]) -> None:
+        super().__init__(types)
+        self.converters = [(field, types[field.name].converter()) for field in self.fields]
+
+    def apply(self, batch: Batch) -> None:
+        batch.replace(batch.each(self._typed, batch.plain_values()), plain=True)
+
+    def _typed(self, value: Any) -> Any:
+        for field, convert in self.converters:
+            if found := field.find(value):
+                holder, name = found
+                try:
+                    holder[name] = convert(holder[name])
+                except RecordError as error:
+                    raise RecordError(f"{field.name}: {error}") from None
+        return value

@@ -1,0 +1,166 @@
+"""The `join` operator."""
+
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from tamis.errors import RecordError, suggestion
+from tamis.formats import json
+from tamis.formats.values.keys import TooManyMatches
+from tamis.records import PlainMessage, Record
+from tamis.steps.base import Duration, Operator, Step, Tools, scope_of
+from tamis.steps.batch import Batch, Element
+from tamis.steps.fanout import Fanout
+from tamis.steps.fields import FieldStep
+from tamis.steps.joining.finder import Finder
+from tamis.steps.joining.sides import Answer, Row
+
+
+def _declared(lookup: str, info: ValidationInfo) -> str:
+    lookups = scope_of(info).lookups
+    if lookup not in lookups:
+        raise ValueError(f"no lookup {lookup!r} under `lookups`{suggestion(lookup, lookups)}")
+    return lookup
+
+
+class Join(Operator):
+    """Matches each record with the rows of a lookup, which is asked once per batch, for that batch's keys.
+
+    `inner` gives one record for each match, with the row's columns added. `left` also keeps a record that has
+    none, with nulls in those columns. `left_semi` keeps the records that have a match and `left_anti` the
+    others, unchanged. Null matches nothing. A column that the record has already is an error, and so is text
+    against numbers.
+    """
+
+    operator: Literal["join"] = "join"
+    lookup: Annotated[str, AfterValidator(_declared)] = Field(description="Its name under `lookups`")
+    on: dict[str, str] = Field(
+        min_length=1, description="The record's fields, each with the lookup's column that must equal it"
+    )
+    how: Literal["left", "inner", "left_anti", "left_semi"] = Field("left", description="The kind of join")
+    prefix: str = Field("", description="Put before the name of every column that is added")
+    cache: Duration | None = Field(
+        None, description="How long an answer is reused, also that there is no match. Default: not at all"
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.prefix and not self.multiplies:
+            raise ValueError(f"{self.how} adds no columns, so it takes no `prefix`")
+        if len(set(self.on.values())) < len(self.on):
+            raise ValueError("`on` names one of the lookup's columns twice")
+        return self
+
+    @property
+    def multiplies(self) -> bool:  # type: ignore[override]
+        return self.how in ("left", "inner")
+
+    @property
+    def changes_value(self) -> bool:  # type: ignore[override]
+        return self.multiplies
+
+    def build(self, tools: Tools) -> Step:
+        return (_Adding if self.multiplies else _Sifting)(self, tools)
+
+
+class _Join(FieldStep):
+    def __init__(self, operator: Join, tools: Tools) -> None:
+        super().__init__(operator.on)
+        self.operator = operator
+        self.finder = Finder(operator.lookup, list(operator.on.values()), operator.cache, tools)
+
+    def answers(self, batch: Batch) -> Sequence[Answer]:
+        """One for each record that is left in the batch."""
+        values = batch.plain_values()
+        try:
+            columns = [[value[field.name] for value in values] for field in self.fields]
+            for field in self.fields:
+                field.seen |= bool(values)
+        except (KeyError, TypeError):
+            keys = batch.each(lambda value: [field.get(value) for field in self.fields], values)
+            columns = list(map(list, zip(*keys)))
+        return self.finder.answers(batch, columns) if len(batch) else []
+
+    def why(self, record: Record[Any]) -> str:
+        on, lookup = self.operator.on, self.operator.lookup
+        key = {field.name: field.get(record.value) for field in self.fields}
+        if nulls := [name for name, value in key.items() if value is None]:
+            return f"`{nulls[0]}` is null or missing, which matches nothing"
+        wanted = " and ".join(f"{on[name]} = {json.encode(value).decode()}" for name, value in key.items())
+        return f"{lookup} has {'a' if self.operator.how == 'left_anti' else 'no'} row with {wanted}"
+
+
+class _Sifting(_Join):
+    def apply(self, batch: Batch) -> None:
+        answers, wanted = self.answers(batch), self.operator.how == "left_semi"
+        found = [True if isinstance(each, TooManyMatches) else each for each in answers]
+        batch.keep([bool(each) == wanted for each in _without_failures(batch, found)])
+
+
+class _Adding(_Join):
+    def __init__(self, operator: Join, tools: Tools) -> None:
+        super().__init__(operator, tools)
+        self.prefix = operator.prefix
+        self.shared = [right for left, right in operator.on.items() if left == right and not self.prefix]
+        """Key columns with one name on both sides. The record's copy stays."""
+
+    def apply(self, batch: Batch) -> None:
+        answers = _without_failures(batch, self.answers(batch))
+        count = len(answers)
+        if self.operator.how == "inner":
+            batch.keep(answers)
+            answers = list(filter(None, answers))
+        dropped = count - len(answers)
+        if answers:
+            blank = dict.fromkeys(self.finder.side.columns())
+            (self._one_each if max(map(len, answers)) <= 1 else self._several)(batch, answers, blank)
+        batch.notes["dropped"] = dropped
+
+    def _one_each(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
+        """What `_several` gives, sooner."""
+        values, rows = batch.values(), [each[0] if each else blank for each in answers]
+        try:
+            joined = list(map(self._joined, values, rows, repeat(blank)))
+        except RecordError:
+            joined = batch.each(lambda pair: self._joined(pair[0], pair[1], blank), list(zip(values, rows)))
+        batch.replace(joined, plain=True)
+
+    def _several(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
+        values, fanout = batch.values(), Fanout(batch.pace)
+
+        def elements(index: int) -> list[Element]:
+            if batch.payloads is not None and batch.payloads[index] is None:
+                old = batch.messages[index]
+                return [PlainMessage(old.key, None, old.headers, old.timestamp, old.offset)]
+            joined = (self._joined(values[index], row, blank) for row in answers[index] or [blank])
+            return fanout.collect(map(json.encode, joined), index)
+
+        batch.expand(batch.each(elements, range(len(values))))
+
+    def _joined(self, value: Any, row: Row, blank: Row) -> Any:
+        if type(value) is not dict:
+            if value is None:
+                return None
+            raise RecordError(f"columns cannot be added to {json.kind_of(value)}")
+        added = blank | row
+        if self.prefix:
+            added = {self.prefix + name: each for name, each in added.items()}
+        for name in self.shared:
+            if name in value:
+                added.pop(name, None)
+        if len(joined := value | added) < len(value) + len(added):
+            name = next(name for name in added if name in value)
+            raise RecordError(
+                f"the record has a field {name!r} already, and {self.operator.lookup} would add one; "
+                f"set {'another' if self.prefix else 'a'} `prefix`"
+            )
+        return joined
+
+
+def _without_failures(batch: Batch, answers: Sequence[Any]) -> Sequence[Any]:
+    if set(map(type, answers)) <= {list, tuple}:
+        return answers
+    batch.fail({index: each for index, each in enumerate(answers) if isinstance(each, BaseException)})
+    return [each for each in answers if not isinstance(each, BaseException)]

@@ -1,0 +1,1 @@
+"""How a join finds the rows for a batch's keys."""

@@ -1,0 +1,98 @@
+"""From a batch's keys to their rows, through the cache if there is one."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+from tamis.errors import RecordError
+from tamis.formats import json
+from tamis.formats.values.keys import Key, check_kind, identity, kind_of
+from tamis.steps.base import Tools
+from tamis.steps.batch import Batch
+from tamis.steps.joining.function import FunctionSide, LookupFunction
+from tamis.steps.joining.sides import Answer, Row, Side, StoredSide
+
+CACHE_BYTES = 32 << 20
+"""Of one step: its keys and rows as JSON, plus `_OVERHEAD` for each key."""
+_OVERHEAD = 300
+
+
+class _Entry(NamedTuple):
+    until: float
+    rows: bytes
+    size: int
+
+
+class Cache:
+    """All entries live equally long, so the oldest is the first to expire, and the first to make room."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._size = seconds, 0
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+
+    def get(self, key: Key) -> list[Row] | None:
+        entry = self._entries.get(identity(key))
+        return None if entry is None else json.decode(entry.rows)
+
+    def put(self, key: Key, rows: Sequence[Row]) -> None:
+        if (name := identity(key)) not in self._entries:
+            packed = json.encode(rows)
+            size = len(packed) + len(str(key)) + _OVERHEAD
+            self._entries[name] = _Entry(time.monotonic() + self._seconds, packed, size)
+            self._size += size
+
+    def trim(self) -> None:
+        now, entries = time.monotonic(), self._entries
+        while entries and (self._size > CACHE_BYTES or next(iter(entries.values())).until <= now):
+            self._size -= entries.popitem(last=False)[1].size
+
+
+class Finder:
+    def __init__(self, name: str, columns: Sequence[str], cache: float | None, tools: Tools) -> None:
+        lookup = tools.lookup(name)
+        self.side: Side = (
+            FunctionSide(lookup, columns, tools)
+            if isinstance(lookup, LookupFunction)
+            else StoredSide(lookup, columns)
+        )
+        self._columns, self._cache = columns, Cache(cache) if cache else None
+
+    def answers(self, batch: Batch, columns: Sequence[Sequence[Any]]) -> Sequence[Answer]:
+        """`columns` has a list of values for each key column. Keys of different kinds are asked for apart."""
+        keys = list(zip(*columns))
+        if self._cache is None and all(set(map(type, each)) in ({str}, {int}) for each in columns):
+            return self.side.ask(batch, range(len(keys)), keys)
+        answers, unknown = self._known(keys)
+        for indexes in unknown.values():
+            for index, answer in zip(indexes, self.side.ask(batch, indexes, [keys[i] for i in indexes])):
+                answers[index] = answer
+                if self._cache and not isinstance(answer, BaseException):
+                    self._cache.put(keys[index], answer)
+        return answers
+
+    def _known(self, keys: Sequence[Key]) -> tuple[list[Answer], dict[tuple[str, ...], list[int]]]:
+        """The answers that need no question, and the indexes of the other keys by their kinds."""
+        answers: list[Answer] = [()] * len(keys)
+        unknown: dict[tuple[str, ...], list[int]] = {}
+        cached: dict[Hashable, list[Row] | None] = {}
+        if self._cache:
+            self._cache.trim()
+        for index, key in enumerate(keys):
+            if None in key:
+                continue
+            kinds = tuple(map(kind_of, key))
+            try:
+                if (name := identity(key)) is None:
+                    for column, kind in zip(self._columns, kinds):
+                        check_kind(column, kind, ())
+            except RecordError as error:
+                answers[index] = error.with_traceback(None)
+                continue
+            if self._cache and name not in cached:
+                cached[name] = self._cache.get(key)
+            if (rows := cached.get(name)) is None:
+                unknown.setdefault(kinds, []).append(index)
+            else:
+                answers[index] = rows
+        return answers, unknown

@@ -1,0 +1,54 @@
+"""The right side of a join, as the step sees it."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from tamis.errors import RecordError
+from tamis.formats.values.keys import Key, TooManyMatches, WrongKind, identity
+from tamis.steps.batch import Batch
+from tamis.steps.signals import Smaller
+
+Row = dict[str, Any]
+Answer = Sequence[Row] | BaseException
+"""A key's rows, which nobody may change, or why its record fails."""
+
+
+class RightSide(Protocol):
+    """A table, a file or a topic. Either call may raise `Unavailable`."""
+
+    def columns(self) -> Sequence[str]:
+        """Those that a record with no match is padded with."""
+
+    def matches(self, columns: Sequence[str], keys: Sequence[Key]) -> list[Sequence[Row]]:
+        """The rows of each key. Raises RecordError if any key is at fault."""
+
+
+class Side(Protocol):
+    def columns(self) -> Sequence[str]: ...
+
+    def ask(self, batch: Batch, indexes: Sequence[int], keys: Sequence[Key]) -> Sequence[Answer]:
+        """For these records of the batch. Their keys have no null, and are of the same kinds."""
+
+
+class StoredSide:
+    """Finds out which keys a lookup refuses, so that their records fail alone."""
+
+    def __init__(self, lookup: RightSide, columns: Sequence[str]) -> None:
+        self._lookup, self._columns = lookup, columns
+
+    def columns(self) -> Sequence[str]:
+        return list(dict.fromkeys([*self._lookup.columns(), *self._columns]))
+
+    def ask(self, batch: Batch, indexes: Sequence[int], keys: Sequence[Key]) -> Sequence[Answer]:
+        try:
+            return self._lookup.matches(self._columns, keys)
+        except RecordError as error:
+            if isinstance(error, TooManyMatches) and batch.pace.divisible:
+                raise Smaller from None
+            distinct = {identity(key): key for key in keys}
+            if len(distinct) == 1 or isinstance(error, WrongKind):
+                return [error.with_traceback(None)] * len(keys)
+        some, half = list(distinct.values()), len(distinct) // 2
+        answers = [*self.ask(batch, indexes, some[:half]), *self.ask(batch, indexes, some[half:])]
+        found = dict(zip(distinct, answers))
+        return [found[identity(key)] for key in keys]
