@@ -65,7 +65,7 @@ def test_equal_numbers_stay_together_and_members_get_only_their_topics():
 
 
 async def test_added_partitions_are_read_whole_and_written_to(kafka, admin, names, monkeypatch):
-    monkeypatch.setattr(kafka_admin, "METADATA_SECONDS", 0.1)
+    monkeypatch.setattr(kafka_admin, "METADATA_SECONDS", 0)
     source, sink, group = names
     for topic in (source, sink):
         await kafka.create(topic, 1, {})

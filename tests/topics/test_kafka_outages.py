@@ -127,7 +127,7 @@ async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_c
     assert await values(topics, sink) == []
 
 
-async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names, monkeypatch):
+async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names):
     source, _, group = names
     member = await join(topics, group, source)
     lease = await member.lease()

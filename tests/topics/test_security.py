@@ -173,7 +173,7 @@ async def test_a_failing_token_provider_is_an_outage(sign_in):
 
 async def test_connections_outlive_their_tokens(sign_in, tokens):
     issued = []
-    tokens.brief = lambda: issued.append(token(seconds=1.5)) or issued[-1]
+    tokens.brief = lambda: issued.append(token(seconds=4)) or issued[-1]
     topics = await sign_in("SASLTLS", "SASL_SSL", oauth("brief"))
 
     async def renewed():

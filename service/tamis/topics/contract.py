@@ -147,7 +147,7 @@ class Lease(Protocol):
     """
 
     positions: Mapping[Place, int]
-    """The partitions held, and where reading began."""
+    """The partitions held, blocked ones too, and where reading began."""
     revoked: asyncio.Event
     """Set when the group wants the partitions back. Commit finished work and release, within 10 seconds."""
 
@@ -174,7 +174,9 @@ class Lease(Protocol):
         """Publish the outputs and store the next offsets to read: all or nothing, and only while the
         partitions are still ours, also when `positions` is empty.
 
-        At least once, the outputs are durable before the offsets are stored.
+        At least once, the outputs are durable before the offsets are stored. On Kafka readers see the
+        outputs a moment after this returns; `spans(settled=True)` covers them at once. A lease that reads
+        no partition cannot be fenced, so it cannot publish.
         """
 
     async def release(self) -> None:

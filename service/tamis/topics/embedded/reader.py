@@ -11,7 +11,7 @@ from tamis.topics.embedded import log
 from tamis.topics.embedded.store import Store
 
 _SHORTEST_DOZE = 0.002
-_LONGEST_DOZE = 0.05
+_LONGEST_DOZE = 0.1
 
 
 class Reader:

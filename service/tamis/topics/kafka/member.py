@@ -59,7 +59,8 @@ class KafkaMember:
             if not generation.revoked.is_set():
                 if taking.cancelled():
                     raise Unavailable(f"an open transaction keeps group {generation.group} waiting")
-                with contextlib.suppress(LeaseLost):
+                lost = isinstance(taking.exception(), LeaseLost)
+                if not lost or await self._membership.current() is generation:
                     return taking.result()
             elif self._lease:
                 await self._lease.release()
