@@ -1,4 +1,4 @@
-"""The routes. None shows a record's contents, and none runs what a caller sends."""
+"""The routes. Only `/tap` shows a record's contents, and none runs what a caller sends."""
 
 from typing import Any
 
@@ -7,14 +7,17 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from tamis.api.metrics import CrewCollector
+from tamis.api.page import page_routes
 from tamis.api.status import status
+from tamis.api.tap import Tap
 from tamis.dataflow.project import Project
 from tamis.engine.crew import Crew
 
 
-def create_app(project: Project, crew: Crew) -> FastAPI:
+def create_app(project: Project, crew: Crew, token: str | None) -> FastAPI:
     """The handlers are async so that they read the workers' state on the loop that changes it."""
     app = FastAPI(title="tamis", docs_url=None, redoc_url=None, openapi_url=None)
+    app.include_router(page_routes(Tap(crew), token))
     steps = {name: [str(step.name) for step in each.steps()] for name, each in project.flow.services.items()}
     registry = CollectorRegistry()
     registry.register(CrewCollector(crew, steps))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
@@ -23,6 +24,10 @@ class _Server(uvicorn.Server):
         yield
 
 
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+
+
 @asynccontextmanager
 async def http_api(project: Project, crew: Crew, *, ui: bool = False) -> AsyncIterator[None]:
     host, port = project.settings.http_host, project.settings.http_port
@@ -35,8 +40,10 @@ async def http_api(project: Project, crew: Crew, *, ui: bool = False) -> AsyncIt
         raise RunError(
             f"cannot serve HTTP on {host}:{port}: {reason}. Set TAMIS_HTTP_PORT; 0 takes a free port"
         ) from None
+    configured = project.settings.http_token
+    made = secrets.token_urlsafe(24) if ui and not configured else None
     config = uvicorn.Config(
-        create_app(project, crew),
+        create_app(project, crew, configured.get_secret_value().strip() or None if configured else made),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -45,11 +52,13 @@ async def http_api(project: Project, crew: Crew, *, ui: bool = False) -> AsyncIt
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
-    log.info(
-        "health and metrics at http://%s:%d/status",
-        f"[{host}]" if ":" in host else host,
-        listener.getsockname()[1],
-    )
+    port = listener.getsockname()[1]
+    log.info("health and metrics at %sstatus", _url(host, port))
+    if ui:  # a browser sends no fragment to any server
+        link = _url({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+        log.info(
+            "live page at %s", f"{link}#token={made}" if made else f"{link} (it asks for TAMIS_HTTP_TOKEN)"
+        )
     try:
         yield
     finally:

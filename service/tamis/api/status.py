@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tamis.dataflow.model import Sink, Source, TopicSink, TopicSource
 from tamis.dataflow.project import Project
 from tamis.engine.plan import end_names
 from tamis.engine.run import TOMBSTONES
@@ -21,9 +22,15 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
     service, tally = project.flow.services[name], report.tally
     sources, sinks = end_names(service)
 
-    def end(label: str, count: str, steps: list[Operator]) -> dict[str, Any]:
-        counts = {count: tally[label, count], "failed": tally[label, "failed"]}
-        return {"name": label, **counts, "steps": [each.name for each in steps]}
+    def end(label: str, count: str, declared: Source | Sink) -> dict[str, Any]:
+        found = {"name": label, "type": declared.type, count: tally[label, count]}
+        found |= {"failed": tally[label, "failed"], "steps": [each.name for each in declared.transforms]}
+        if isinstance(declared, TopicSource | TopicSink):
+            topic = project.flow.topics[declared.id]
+            found["topic"] = topic.name or topic.pattern
+            if isinstance(declared, TopicSource):
+                found["lag"] = sum(lag for place, lag in report.lag.items() if topic.matches(place.topic))
+        return found
 
     return {
         "group": service.group,
@@ -37,9 +44,10 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
         "commits": report.commits,
         "lag": sum(report.lag.values()),
         "partitions": {str(place): lag for place, lag in sorted(report.lag.items())},
-        "sources": [end(label, "in", each.transforms) for label, each in zip(sources, service.sources)],
+        "sources": [end(label, "in", each) for label, each in zip(sources, service.sources)],
+        "transforms": [each.name for each in service.transforms],
         "steps": [_step(each, report) for each in service.steps()],
-        "sinks": [end(label, "out", each.transforms) for label, each in zip(sinks, service.sinks)],
+        "sinks": [end(label, "out", each) for label, each in zip(sinks, service.sinks)],
     }
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from tamis.engine.catalog import Catalog
 from tamis.engine.status import Report
+from tamis.engine.tap import Sample, Sampler
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.worker import Worker
 
@@ -22,6 +23,9 @@ class Crew(Protocol):
 
     def dead(self) -> str | None:
         """Why the workers' loops are not turning, if they are not."""
+
+    def sample(self, *, watched: bool) -> list[Sample]:
+        """Start, go on with or stop sampling. Gives what has been taken since the last call."""
 
     async def serve(self) -> None:
         """Until the stop event is set. The first error stops them all, and is raised."""
@@ -46,8 +50,19 @@ class LocalCrew:
         ]
         return f"the worker of service {ended[0]} has failed" if ended else None
 
+    def sample(self, *, watched: bool) -> list[Sample]:
+        taken = []
+        for processor in filter(None, (worker.processor for worker in self.workers)):
+            if not watched:
+                processor.observer = None
+            elif isinstance(processor.observer, Sampler):
+                taken += processor.observer.drain()
+            else:
+                processor.observer = Sampler(processor.plan)
+        return taken
+
     async def serve(self) -> None:
-        _tune_interpreter()
+        tune_interpreter()
         self._tasks = [asyncio.create_task(worker.serve()) for worker in self.workers]
         try:
             await asyncio.wait(self._tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -60,7 +75,7 @@ class LocalCrew:
                 raise error
 
 
-def _tune_interpreter() -> None:
+def tune_interpreter() -> None:
     """A batch makes thousands of containers that all die with it, and the collector would walk them for
     nothing. And the main loop should get its turn soon when a broker answers."""
     gc.freeze()

@@ -1,10 +1,14 @@
-"""`--workers N`: processes that are started again when they die. Each tells the parent how it is doing."""
+"""`--workers N`: processes that are started again when they die. Each tells the parent how it is doing.
+
+A worker sends its reports (a dict), samples (a list) and a last error (a tuple). It is sent whether to sample.
+"""
 
 import asyncio
 import logging
 import multiprocessing
 import signal
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +23,7 @@ from tamis.engine.catalog import Catalog
 from tamis.engine.crew import LocalCrew
 from tamis.engine.shift import first_of
 from tamis.engine.status import Report, summed
+from tamis.engine.tap import MAX_WAITING, Sample
 from tamis.errors import ConfigError, Restart, RunError, TamisError
 from tamis.settings import Settings, environment
 from tamis.topics import open_topics
@@ -34,6 +39,9 @@ _STOP_SECONDS = 12.0
 class _Child:
     process: BaseProcess
     pipe: Connection
+    samples: deque[Sample]
+    """Where its samples go."""
+    watched: bool = False
     reports: dict[str, Report] = field(default_factory=dict)
     error: TamisError | None = None
     heard: float = field(default_factory=time.monotonic)
@@ -44,8 +52,17 @@ class _Child:
                 message, self.heard = self.pipe.recv(), time.monotonic()
                 if isinstance(message, dict):
                     self.reports = message
+                elif isinstance(message, list):
+                    self.samples += message if self.watched else ()
                 else:
                     self.error = (ConfigError if message[0] else RunError)(message[1])
+
+    def tell(self, *, watched: bool) -> None:
+        """Only a change is sent, so that a worker that hangs cannot fill the pipe and stop the parent."""
+        if watched != self.watched:
+            self.watched = watched
+            with suppress(OSError):
+                self.pipe.send(watched)
 
 
 class Pool:
@@ -56,6 +73,8 @@ class Pool:
         self._size, self._services, self._stop = settings.workers, services, stop
         self._children: list[_Child] = []
         self._past = {name: Report() for name in services}
+        self._samples: deque[Sample] = deque(maxlen=MAX_WAITING)
+        self._watched = False
         self.restarts = 0
 
     def reports(self) -> dict[str, Report]:
@@ -69,6 +88,10 @@ class Pool:
     def dead(self) -> str | None:
         silent = [each for each in self._children if time.monotonic() - each.heard > _SILENT_SECONDS / 2]
         return "no worker process answers" if silent and len(silent) == self._size else None
+
+    def sample(self, *, watched: bool) -> list[Sample]:
+        self._watched = watched
+        return [self._samples.popleft() for _ in range(len(self._samples))]
 
     async def serve(self) -> None:
         try:
@@ -110,12 +133,13 @@ class Pool:
         process.start()
         theirs.close()
         log.info("started worker %s", process.pid)
-        self._children.append(_Child(process, ours))
+        self._children.append(_Child(process, ours, self._samples))
         return self._children[-1]
 
     async def _watch(self, child: _Child) -> None:
         stopping_since = None
         while child.process.is_alive():
+            child.tell(watched=self._watched)
             child.listen()
             now = time.monotonic()
             if self._stop.is_set() and stopping_since is None:
@@ -147,13 +171,17 @@ async def _serve(settings: Settings, services: Sequence[str], until_idle: bool, 
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     project, topics = load_project(settings), await open_topics(settings)
     crew = LocalCrew(Catalog(project, topics), services, stop, until_idle=until_idle)
-    serving = asyncio.create_task(crew.serve())
+    serving, watched = asyncio.create_task(crew.serve()), False
     try:
         while not serving.done():
             await asyncio.wait([serving], timeout=_REPORT_SECONDS)
             try:
+                while pipe.poll():
+                    watched = pipe.recv()
+                if samples := crew.sample(watched=watched):
+                    await asyncio.to_thread(pipe.send, samples)
                 await asyncio.to_thread(pipe.send, crew.reports())
-            except OSError:  # the parent is gone
+            except (EOFError, OSError):  # the parent is gone
                 stop.set()
         await serving
     finally:

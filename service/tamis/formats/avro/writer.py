@@ -160,7 +160,7 @@ def _collection(write_item: Write, *, named: bool) -> Write:
             raise wanted("an object" if named else "an array", value)
         parts = [_varint(len(value))] if value else []
         try:
-            for step, item in value.items() if named else enumerate(value):
+            for step, item in value.items() if isinstance(value, dict) else enumerate(value):
                 parts.append(_string(step) + write_item(item) if named else write_item(item))
         except Misfit as error:
             raise error.under(str(step) if named else step) from None

@@ -1,0 +1,116 @@
+// The chosen step: its totals, and the records that the tap has sampled there.
+
+import { byId, element, exact, figure, setText } from "./dom.js";
+
+const FATES = ["passed", "dropped", "held", "failed"];
+const capital = (word) => word[0].toUpperCase() + word.slice(1);
+
+export class Panel {
+  box = null;
+  #samples = [];
+  #only = null;
+  #paused = false;
+  #refusal = "";
+  #shown = new Map();
+  #filters = new Map([null, ...FATES].map((fate) => [fate, element("button", fate)]));
+
+  constructor() {
+    for (const [fate, button] of this.#filters) {
+      button.addEventListener("click", () => {
+        this.#only = fate;
+        this.render();
+      });
+      byId("fates").append(button);
+    }
+    byId("pause").addEventListener("click", () => {
+      this.#paused = !this.#paused;
+      this.render();
+    });
+    byId("close").addEventListener("click", () => this.choose(null));
+    addEventListener("keydown", (event) => event.key === "Escape" && this.choose(null));
+  }
+
+  choose(box) {
+    const old = this.box;
+    if (old) old.element.ariaPressed = "false";
+    if (box) box.element.ariaPressed = "true";
+    [this.box, this.#samples, this.#only, this.#paused] = [box, [], null, false];
+    this.render();
+    (box ? byId("chosen-name") : old?.element)?.focus({ preventScroll: true });
+  }
+
+  /** `refusal` says why the tap gave nothing, and `asksToken` whether a token would help. */
+  receive({ samples = [], refusal = "", asksToken = false }) {
+    if (!this.#paused) this.#samples = samples;
+    this.#refusal = refusal;
+    byId("sign-in").hidden = !asksToken;
+    this.render();
+  }
+
+  render() {
+    const { box } = this;
+    document.body.classList.toggle("choosing", Boolean(box));
+    byId("hint").hidden = Boolean(box);
+    byId("chosen").hidden = !box;
+    if (!box) return;
+    setText(byId("chosen-kind"), `${box.service} · ${box.kind}`);
+    setText(byId("chosen-name"), box.title);
+    byId("pause").ariaPressed = String(this.#paused);
+    byId("totals").replaceChildren(...totals(box.data));
+    byId("fates").hidden = byId("pause").hidden = Boolean(this.#refusal);
+    const having = (fate) => this.#samples.filter((each) => !fate || each.fate === fate);
+    for (const [fate, button] of this.#filters) {
+      setText(button, `${capital(fate ?? "all")} ${having(fate).length}`);
+      button.ariaPressed = String(fate === this.#only);
+      button.hidden = fate === "held" && !box.data.state;
+    }
+    const samples = having(this.#only);
+    const waiting = samples.length ? "" : "None yet. Records are sampled as they arrive, while this page is open.";
+    setText(byId("tap-note"), this.#refusal || waiting);
+    this.#list(samples);
+  }
+
+  /** An item that stays is left in place, and with it the reader's selection. */
+  #list(samples) {
+    const list = byId("samples");
+    const old = this.#shown;
+    const ids = samples.map((each) => JSON.stringify(each));
+    this.#shown = new Map(ids.map((id, i) => [id, old.get(id) ?? item(samples[i])]));
+    for (const [id, node] of old) if (!this.#shown.has(id)) node.remove();
+    [...this.#shown.values()].forEach((node, i) => {
+      if (list.children[i] !== node) list.insertBefore(node, list.children[i] ?? null);
+    });
+  }
+}
+
+function totals(data) {
+  const counts = ["in", "out", "dropped", "failed", "held", "late", "lag"].filter((name) => name in data);
+  const figures = counts.map((name) => figure(capital(name), exact(data[name])));
+  if (data.state) figures.push(figure("State", `${exact(Math.ceil(data.state.bytes / 1024))} KiB`));
+  if (data.state?.clock) figures.push(figure("Event time", new Date(data.state.clock).toLocaleString()));
+  return figures;
+}
+
+function item({ fate, origin, time, key, value, reason }) {
+  const head = element(
+    "div",
+    "head",
+    element("span", `badge ${fate}`, capital(fate)),
+    element("code", "", origin),
+    element("time", "", new Date(time).toLocaleTimeString([], { hour12: false })),
+  );
+  return element(
+    "li",
+    "sample",
+    head,
+    reason && element("p", "reason", ...quoted(reason)),
+    key !== null && element("p", "key", "key ", element("code", "", key)),
+    value === null ? element("p", "note", "A tombstone") : element("pre", "", value),
+  );
+}
+
+/** Reasons put code between backticks. */
+function quoted(text) {
+  const pieces = text.split("`");
+  return pieces.length % 2 ? pieces.map((piece, i) => (i % 2 ? element("code", "", piece) : piece)) : [text];
+}

@@ -1,0 +1,43 @@
+"""What `/tap` gives. Workers sample only while someone keeps asking."""
+
+import asyncio
+from typing import Any
+
+from tamis.engine.crew import Crew
+from tamis.engine.tap import Sample
+
+KEPT = 20
+"""The newest samples of one fate at one step."""
+WATCH_SECONDS = 10.0
+"""So long after the last request sampling stops, and the samples are forgotten."""
+
+
+class Tap:
+    """It belongs to the main loop."""
+
+    def __init__(self, crew: Crew) -> None:
+        self._crew = crew
+        self._kept: dict[tuple[str, str, str], dict[tuple[str, str | None], Sample]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def look(self, service: str | None, step: str | None) -> list[dict[str, Any]]:
+        """Newest first. All steps are sampled whichever is asked for, so that a click finds records waiting."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._stop)
+        for sample in self._crew.sample(watched=True):
+            kept = self._kept.setdefault((sample.service, sample.step, sample.fate), {})
+            kept[sample.origin, sample.value] = sample  # a batch that is run again shows once
+            if len(kept) > KEPT:
+                del kept[next(iter(kept))]
+        found = [
+            sample
+            for (in_service, at_step, _), kept in self._kept.items()
+            if service in (None, in_service) and step in (None, at_step)
+            for sample in reversed(kept.values())
+        ]
+        return [each._asdict() for each in sorted(found, key=lambda each: -each.time)]
+
+    def _stop(self) -> None:
+        self._crew.sample(watched=False)
+        self._kept.clear()
