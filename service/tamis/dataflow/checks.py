@@ -1,10 +1,11 @@
 """The rules that span several parts of a dataflow."""
 
 from collections.abc import Iterator
+from os.path import normpath
 
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.document import Route
-from tamis.dataflow.model import Dataflow, FileSource, Service, TopicSink, TopicSource, label_of
+from tamis.dataflow.model import Dataflow, FileSink, FileSource, Service, TopicSink, TopicSource
 from tamis.dataflow.topics import is_topic_name
 from tamis.dataflow.wires import Wires, named_types
 from tamis.errors import ConfigError
@@ -16,6 +17,7 @@ _MAX_GROUP = 130  # leaves room for the longest internal topic's suffix
 def faults(written: Dataflow, flow: Dataflow) -> Faults:
     """`flow` is `written` with its defaults."""
     yield from _types(flow)
+    yield from _files(flow)
     groups: dict[str | None, str] = {}
     for name, service in flow.services.items():
         if (other := groups.setdefault(service.group, name)) != name:
@@ -100,11 +102,28 @@ def _sinks(flow: Dataflow, service: Service) -> Faults:
                 sink.check_appendable()
             except ConfigError as error:
                 yield ("sinks", index), str(error)
-        elif any(
-            type(each) is FileSource and sink.type == "file" and each.path == label_of(sink) != "-"
-            for each in service.sources
-        ):
-            yield ("sinks", index), f"this would overwrite its own source, {label_of(sink)}"
+
+
+def _files(flow: Dataflow) -> Faults:
+    """A file run replaces its files whole, so each needs one writer, which must not be reading it."""
+    written: set[str] = set()
+    for name, service in flow.services.items():
+        read = {normpath(each.path) for each in service.sources if isinstance(each, FileSource)}
+        targets: list[tuple[Route, str]] = [
+            (("sinks", index), each.path)
+            for index, each in enumerate(service.sinks)
+            if isinstance(each, FileSink)
+        ]
+        targets += [(("dead_letters",), str(service.dead_letters))] * is_path(str(service.dead_letters))
+        for route, path in targets:
+            if path != "-" and normpath(path) in read:
+                yield ("services", name, *route), f"this would overwrite its own source, {path}"
+            elif path != "-" and normpath(path) in written:
+                yield (
+                    ("services", name, *route),
+                    f"{path} is written elsewhere in this dataflow too; give each its own file",
+                )
+            written.add(normpath(path))
 
 
 def _internal(flow: Dataflow, service: Service) -> Faults:

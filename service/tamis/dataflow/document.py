@@ -126,44 +126,48 @@ class _Reader:
     def __init__(self, document: Document, variables: Mapping[str, str] | None) -> None:
         self.document, self.variables = document, variables
         self.problems: list[Problem] = []
+        self._values = 0
 
     def value(self, route: Route, key: Node | None, node: Node) -> Any:
         self.document.nodes[route] = key, node
-        if len(route) > MAX_DEPTH or len(self.document.nodes) > MAX_VALUES:
-            limits = f"more than {MAX_VALUES:,} values, or more than {MAX_DEPTH} levels"
-            raise ConfigError(
-                self.document.problem(route, f"with its aliases written out the file has {limits}")
-            )
+        self._spend(route, len(route), 1)
         if not str(node.tag).startswith(_TAG):
             message = f"YAML reads {node.tag} as a tag; put text that starts with ! in quotes"
             self.problems.append(self.document.problem(route, message))
         if isinstance(node, MappingNode):
-            return {name: self.value((*route, name), *pair) for name, pair in self._pairs(node, 0).items()}
+            return {
+                name: self.value((*route, name), *pair) for name, pair in self._pairs(route, node).items()
+            }
         if isinstance(node, SequenceNode):
             return [self.value((*route, index), None, item) for index, item in enumerate(node.value)]
         return self._scalar(route, str(node.tag).removeprefix(_TAG), node.value)
 
-    def _pairs(self, node: MappingNode, merges: int) -> dict[str, tuple[Node, Node]]:
+    def _pairs(self, route: Route, node: MappingNode, merges: int = 0) -> dict[str, tuple[Node, Node]]:
         merged: dict[str, tuple[Node, Node]] = {}
         own: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             others = value.value if isinstance(value, SequenceNode) else [value]
-            if (
-                key.tag == _TAG + "merge"
-                and merges < 4
-                and all(isinstance(e, MappingNode) for e in others[:17])
-            ):
-                for other in others[:16]:
-                    merged = self._pairs(other, merges + 1) | merged
-            elif not isinstance(key, ScalarNode) or key.value in own:
+            if key.tag == _TAG + "merge" and all(isinstance(each, MappingNode) for each in others):
+                for other in others:
+                    self._spend(route, merges + 1, 1 + len(other.value))
+                    merged = self._pairs(route, other, merges + 1) | merged
+            elif isinstance(key, ScalarNode) and key.value not in own:
+                own[key.value] = key, value
+            else:
                 message = (
                     f"{key.value!r} stands twice" if isinstance(key, ScalarNode) else "a key must be text"
                 )
                 mark = key.start_mark
                 self.problems.append(Problem(message, self.document.file, mark.line + 1, mark.column + 1))
-            else:
-                own[key.value] = key, value
         return merged | own
+
+    def _spend(self, route: Route, depth: int, values: int) -> None:
+        self._values += values
+        if depth > MAX_DEPTH or self._values > MAX_VALUES:
+            limits = f"more than {MAX_VALUES:,} values, or more than {MAX_DEPTH} levels"
+            raise ConfigError(
+                self.document.problem(route, f"with its aliases written out the file has {limits}")
+            )
 
     def _scalar(self, route: Route, kind: str, text: str) -> Any:
         """A number that JSON would not read, such as 007 or 1_000, stays text: nothing is lost by that."""

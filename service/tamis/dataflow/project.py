@@ -31,7 +31,7 @@ class Project:
 
     @cached_property
     def wires(self) -> Wires:
-        return Wires(self.flow, named_types(self.flow))
+        return Wires(self.flow, named_types(self.flow), self.settings)
 
     def services(self, only: str | None = None) -> dict[str, Service]:
         """All of them, or the one that `--service` names."""
@@ -48,9 +48,9 @@ class Project:
             raise ConfigError(f"say which service with --service: {', '.join(services)}")
         return next(iter(services))
 
-    def writes(self, topic: str) -> bool:
-        """Whether it is one of this dataflow's own: a sink, or an internal topic."""
-        return any(
+    def is_foreign(self, topic: str) -> bool:
+        """Whether a pattern may follow it: it is not Kafka's own, nor a sink or internal topic of this dataflow."""
+        return not topic.startswith("__") and not any(
             topic == service.dead_letters
             or (topic.startswith(f"{service.group}.") and topic.endswith(INTERNAL_ENDINGS))
             or any(

@@ -58,7 +58,7 @@ class Catalog:
         for source in service.sources:
             if isinstance(source, TopicSource):
                 topic = flow.topics[source.id]
-                for name in await self._matching(topic) if topic.pattern else [await self._source(topic, ())]:
+                for name in await self._matching(topic) if topic.pattern else [await self.source(topic)]:
                     found.setdefault(name, topic.consumer.start or flow.config.consumer.start or Start())
         if not found and not service.is_finite:
             patterns = [
@@ -69,10 +69,13 @@ class Catalog:
 
     async def _matching(self, topic: Topic) -> list[str]:
         names = sorted(each for each in await self.topics.names() if topic.matches(each))
-        outside = [each for each in names if not (each.startswith("__") or self.project.writes(each))]
-        return [each for each in outside if each in self.known or await self.find(each)]
+        return [
+            each
+            for each in filter(self.project.is_foreign, names)
+            if each in self.known or await self.find(each)
+        ]
 
-    async def _source(self, topic: Topic, within: tuple[str, ...]) -> str:
+    async def source(self, topic: Topic, within: tuple[str, ...] = ()) -> str:
         name = str(topic.name)
         if await self.find(name):
             return name
@@ -105,7 +108,7 @@ class Catalog:
                 names = (
                     await self._matching(upstream)
                     if upstream.pattern
-                    else [await self._source(upstream, (*within, name))]
+                    else [await self.source(upstream, (*within, name))]
                 )
                 sources += [self.known[each] for each in names]
         partitions = topic.partitions or max((each.partitions for each in sources), default=1)

@@ -64,20 +64,19 @@ async def _start(catalog: Catalog, name: str, header: dict[str, Any]) -> None:
     await catalog.topics.write([Output(name, [HEADER_KEY], [json.encode(header)], [[]], [now_ms()], [0], 0)])
 
 
-async def prepare(catalog: Catalog, service: Service) -> None:
-    """A header is written before the group's first commit, so offsets without one mean that state was lost.
+async def _header_if_any(catalog: Catalog, name: str) -> Any:
+    return await _stored_header(catalog.topics, name) if await catalog.find(name) else None
 
-    That is why the offsets are read first: another worker may be starting at the same time.
-    """
-    stateful = [each for each in service.steps() if each.keeps_state]
-    has_run = bool(stateful and await catalog.topics.offsets(str(service.group)))
-    for operator in stateful:
-        name, wanted = (
-            changelog_topic(service, str(operator.name)),
-            await _wanted_header(catalog, service, operator),
-        )
-        stored = await _stored_header(catalog.topics, name) if await catalog.find(name) else None
-        if stored is None and not has_run:
+
+async def prepare(catalog: Catalog, service: Service) -> None:
+    """A header is written before the group's first commit, so offsets without one mean that state was lost."""
+    for operator in filter(attrgetter("keeps_state"), service.steps()):
+        name = changelog_topic(service, str(operator.name))
+        wanted, stored = await _wanted_header(catalog, service, operator), await _header_if_any(catalog, name)
+        has_run = stored is not None or bool(await catalog.topics.offsets(str(service.group)))
+        if stored is None and has_run:  # or another worker has started since we looked
+            stored = await _header_if_any(catalog, name)
+        if not has_run:
             await _start(catalog, name, wanted)
         elif stored and stored["version"] != FORMAT_VERSION:
             raise RunError(

@@ -21,7 +21,7 @@ from tamis.topics.contract import TopicInfo, record_size
 
 FORMAT_VERSION = 1
 _MAX_ERROR = 2000
-_TEXT_FIELDS = ("service", "step", "error", "raised_at", "entry", "source", "form", "omitted", "key_json")
+_TEXT_FIELDS = ("group", "step", "error", "raised_at", "entry", "source", "form", "omitted", "key_json")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,8 @@ class Letter:
     message: PlainMessage
     place: Place
     """With the message's offset, the source record that it came from."""
-    service: str
+    group: str
+    """The service's consumer group, as several services may share a topic of dead letters."""
     step: str
     error: str
     entry: str
@@ -76,7 +77,7 @@ def raised_at(error: BaseException) -> str:
     return f"{'run' if file.startswith('<tamis_run') else file.rpartition('/')[2]}:{line}" if file else ""
 
 
-def write_letter(service: str, entry: str, fork: Fork, row: int, step: str, error: BaseException) -> Letter:
+def write_letter(group: str, entry: str, fork: Fork, row: int, step: str, error: BaseException) -> Letter:
     old, payload, form = fork.messages[row], fork.payloads[row], "source"
     if not fork.original:
         form = "json"
@@ -96,9 +97,7 @@ def write_letter(service: str, entry: str, fork: Fork, row: int, step: str, erro
         None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
     )
     text, where = error_text(error), raised_at(error)
-    return Letter(
-        message, fork.places[row], service, step, text, entry, fork.source, form, where, "", key_json
-    )
+    return Letter(message, fork.places[row], group, step, text, entry, fork.source, form, where, "", key_json)
 
 
 def _headers(letter: Letter) -> Headers:

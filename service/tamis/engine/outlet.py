@@ -87,6 +87,8 @@ class Outlet:
 
     def _encoded(self, batch: Batch) -> Sequence[bytes | None]:
         converter = self.converter
+        if batch.payloads is not None and (adopt := converter.adopter(batch.converter)):
+            return batch.each(lambda payload: None if payload is None else adopt(payload), batch.freeze())
         untouched_json = batch.original and isinstance(batch.converter, Json)
         if batch.payloads is None or not (
             converter.takes_as_is(batch.converter) or (converter == BYTES and untouched_json)
@@ -145,6 +147,8 @@ def _converted(key: bytes | None, source: Converter, wanted: Converter) -> bytes
     try:
         if isinstance(key, NewKey):
             return wanted.encode(key.value)
+        if key is not None and (adopt := wanted.adopter(source)):
+            return adopt(key)
         if key is not None and source not in (KEY, wanted):
             return wanted.encode(source.decode(key))
         if key is not None:

@@ -36,6 +36,8 @@ async def sole_lease(topics: Topics, subscription: Subscription) -> AsyncIterato
     """The right to commit, which a second run of the same job cannot have too. Read the progress after this."""
     if await topics.is_running(subscription.group):
         raise RunError(f"group {subscription.group} is running; stop it, or wait for it to end")
+    if all(name.endswith(".progress") for name in subscription.sources):
+        await topics.forget(subscription.group)  # its offsets mean nothing, so their expiry must not stop it
     member = await topics.join(subscription)
     try:
         lease = await member.lease()

@@ -121,6 +121,8 @@ class Run:
                     self.segment(self.plan.segments[f"after:{name}"], fork)
                 except Wait as wait:  # these records wait in state, not in a partition
                     raise Unavailable(wait.reason) from None
+            if moment.final and step.behind:
+                break  # the input of the steps after it has not ended yet
 
     def _admit(self, batch: Batch) -> None:
         fork = batch.fork
@@ -207,7 +209,7 @@ class Run:
             origin = f"{fork.places[row]}:{fork.messages[row].offset}"
             trouble = Trouble(step, cause_of(error), raised_at(error), policy)
             if policy == "dead-letter" or self.observer:
-                letter = write_letter(self.plan.name, entry, fork, row, step, error)
+                letter = write_letter(str(self.plan.service.group), entry, fork, row, step, error)
                 work.letters += [letter] * (policy == "dead-letter")
                 if self.observer:
                     self.observer.failed(letter, policy)

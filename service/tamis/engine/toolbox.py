@@ -8,10 +8,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from tamis.connectors.contract import Lookup
 from tamis.dataflow.project import Project
 from tamis.engine.catalog import Catalog
-from tamis.engine.lookups import open_lookup
+from tamis.engine.lookups import Lookup, open_lookup
 from tamis.errors import ConfigError, RunError
 from tamis.steps.functions.runner import AsyncLoop, Runner
 

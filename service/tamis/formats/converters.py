@@ -30,6 +30,10 @@ class Converter:
         """Whether the bytes that `other` has read may be written unchanged, once `check` passes them."""
         return self == other
 
+    def adopter(self, other: "Converter") -> Callable[[bytes], bytes] | None:
+        """Where it depends on each payload whether `other`'s bytes may stay: what gives the bytes to write."""
+        return None
+
     @property
     def check(self) -> Callable[[Any], object] | None:
         """What such a record's value must pass, if anything."""

@@ -109,7 +109,7 @@ class Tools:
     resource: Callable[[str], Any]
     """Opens the `@tamis.resource` of this name, once."""
     lookup: Callable[[str], Any]
-    """The lookup of this name, as `tamis.connectors.contract.Lookup`."""
+    """The lookup of this name, as a `RightSide` or `LookupFunction` of `tamis.steps.joining.sides`."""
     memory: Any
     """The step's state, as `tamis.steps.stateful.memory.Memory`."""
     finite: bool = False

@@ -16,8 +16,8 @@ class NewKey(bytes):
 
     value: Any
 
-    def __new__(cls, value: Any, keys: Converter) -> Self:
-        key = super().__new__(cls, (keys if isinstance(keys, Json) else BYTES).encode(value))
+    def __new__(cls, value: Any, keys: Converter, written: bytes | None = None) -> Self:
+        key = super().__new__(cls, written or (keys if isinstance(keys, Json) else BYTES).encode(value))
         key.value = value
         return key
 

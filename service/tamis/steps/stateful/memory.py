@@ -25,7 +25,7 @@ DUE = _TIME.size
 
 
 def due_bytes(time: int) -> bytes:
-    return _TIME.pack(min(time, FOREVER) + FOREVER)
+    return _TIME.pack(max(-FOREVER, min(time, FOREVER)) + FOREVER)
 
 
 def due_time(value: bytes) -> int:

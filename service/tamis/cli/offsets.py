@@ -1,0 +1,84 @@
+"""`tamis offsets`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tamis.cli.base import cli, dataflow_option, echo_table, project_from, service_option
+
+if TYPE_CHECKING:
+    from tamis.topics.contract import Topics
+
+
+@cli.group()
+def offsets() -> None:
+    """Show how far each service has read, or move it."""
+
+
+@offsets.command()
+@dataflow_option
+@service_option
+def show(dataflow: Path | None, service: str | None) -> None:
+    """Print each partition's committed offset and lag."""
+    from tamis.console.offsets import positions
+    from tamis.engine.session import with_topics
+
+    project = project_from(dataflow)
+    services = project.services(service)
+
+    async def rows(topics: "Topics") -> list[list[object]]:
+        return [
+            [
+                name,
+                *place,
+                "-" if at.committed is None else at.committed,
+                *at.span,
+                at.lag,
+                "out of range" * at.is_out_of_range,
+            ]
+            for name, each in services.items()
+            for place, at in (await positions(project, topics, each)).items()
+        ]
+
+    echo_table(
+        ["SERVICE", "TOPIC", "PARTITION", "OFFSET", "START", "END", "LAG", ""],
+        with_topics(project.settings, rows),
+    )
+
+
+@offsets.command()
+@dataflow_option
+@service_option
+@click.option(
+    "--to", required=True, metavar="WHERE", help="beginning, end, an offset, or an ISO 8601 time (UTC)."
+)
+@click.option("--topic", metavar="NAME", help="Only this source topic.")
+@click.option("--partition", type=click.IntRange(0), metavar="N", help="Only this partition.")
+def reset(
+    dataflow: Path | None, service: str | None, to: str, topic: str | None, partition: int | None
+) -> None:
+    """Move a stopped service. Records that it reads again are published again.
+
+    \b
+      tamis offsets reset --to beginning
+      tamis offsets reset --to 2026-05-01T09:30Z --service triage
+      tamis offsets reset --to 1042 --partition 3
+    """
+    from tamis.console.offsets import choose, positions, targets
+    from tamis.engine.session import with_topics
+
+    project = project_from(dataflow)
+    chosen = project.flow.services[project.one_service(service)]
+
+    async def move(topics: "Topics") -> list[list[object]]:
+        old = choose(await positions(project, topics, chosen), topic, partition)
+        new = await targets(topics, old, to)
+        await topics.move(str(chosen.group), new)
+        return [
+            [*place, "-" if at.committed is None else at.committed, new[place]] for place, at in old.items()
+        ]
+
+    echo_table(["TOPIC", "PARTITION", "FROM", "TO"], with_topics(project.settings, move))
+    if stateful := [f"--reset-state {each.name}" for each in chosen.steps() if each.keeps_state]:
+        click.echo(f"The state has not moved. To start it afresh too: tamis run {' '.join(stateful)}")

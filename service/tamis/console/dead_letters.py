@@ -1,0 +1,83 @@
+"""Reads a service's dead letters, and groups them by cause."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from tamis.dataflow.defaults import is_path
+from tamis.dataflow.model import Service
+from tamis.dataflow.project import Project
+from tamis.engine import letters
+from tamis.engine.letters import Letter
+from tamis.engine.progress import read_progress
+from tamis.errors import RecordError, RunError
+from tamis.records import Place
+from tamis.topics.contract import Topics
+
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d[\d,.:TZ-]*""")
+_MAX_CAUSES = 200
+
+
+@dataclass
+class Cause:
+    first: Letter
+    count: int = 0
+
+
+def replayed_key(place: Place) -> str:
+    return f"replayed {place}"
+
+
+async def pending(
+    topics: Topics, service: Service, *, replayed_too: bool = False
+) -> AsyncIterator[tuple[Place, list[tuple[int, Letter]], int]]:
+    """The letters in a topic that have not been replayed, up to its present end, in stretches: each one's
+    partition, its letters with their offsets, and the offset after it."""
+    topic = str(service.dead_letters)
+    if not await topics.describe(topic):
+        return
+    progress = {} if replayed_too else await read_progress(topics, service)
+    spans = await topics.spans(topic, settled=True)
+    starts = {
+        place: progress.get(replayed_key(place), {}).get("next", span.start) for place, span in spans.items()
+    }
+    for place in [place for place, span in spans.items() if starts[place] > span.end]:
+        starts[place] = spans[place].start  # the topic was deleted, and is a new one
+    async with aclosing(topics.read(starts, {place: span.end for place, span in spans.items()})) as chunks:
+        async for chunk in chunks:
+            end = spans[chunk.place].end
+            found = [
+                (each.offset, letters.from_message(each)) for each in chunk.messages if each.offset < end
+            ]
+            ours = [(offset, each) for offset, each in found if each and each.group == service.group]
+            yield chunk.place, ours, min(chunk.next_offset, end)
+
+
+async def _all_letters(
+    project: Project, topics: Topics, service: Service, replayed_too: bool
+) -> AsyncIterator[Letter]:
+    if not is_path(str(service.dead_letters)):
+        async for _, found, _ in pending(topics, service, replayed_too=replayed_too):
+            for _, letter in found:
+                yield letter
+    elif (path := project.settings.home / str(service.dead_letters)).exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip() and (letter := letters.from_line(line)).group == service.group:
+                        yield letter
+                except (RecordError, KeyError, TypeError, ValueError):
+                    raise RunError(f"{path}:{number}: this line is not a dead letter") from None
+
+
+async def causes(project: Project, topics: Topics, service: Service, *, replayed_too: bool) -> list[Cause]:
+    """The commonest first. Errors that differ only in their numbers and quoted values are one cause."""
+    found: dict[tuple[str, str, str], Cause] = {}
+    async for letter in _all_letters(project, topics, service, replayed_too):
+        kind = letter.error.partition(":")[0] if letter.raised_at else _PARTICULARS.sub("", letter.error)
+        key = letter.step, letter.raised_at, kind
+        if key not in found and len(found) >= _MAX_CAUSES:
+            key = letter.step, "", ""
+        found.setdefault(key, Cause(letter)).count += 1
+    return sorted(found.values(), key=lambda each: -each.count)

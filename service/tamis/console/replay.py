@@ -1,0 +1,151 @@
+"""Sends dead letters through the mended service, each once, from the fork at which it was kept."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import TypeVar
+
+from tamis.console.dead_letters import pending, replayed_key
+from tamis.dataflow.defaults import is_path
+from tamis.engine import changelog, letters
+from tamis.engine.catalog import Catalog
+from tamis.engine.letters import Letter
+from tamis.engine.plan import Inlet
+from tamis.engine.processor import Processor
+from tamis.engine.progress import ensure_progress, progress_record, replay_group, sole_lease
+from tamis.engine.stepper import Stepper
+from tamis.engine.toolbox import Toolbox
+from tamis.engine.work import Transaction
+from tamis.engine.worker import provision
+from tamis.errors import ConfigError, RunError
+from tamis.formats import json
+from tamis.formats.converters import KEPT, KEY
+from tamis.records import Place, PlainMessage
+from tamis.steps.batch import Fork
+from tamis.steps.metadata import NewKey
+from tamis.steps.stateful.clock import now_ms
+from tamis.threads import JobThread
+from tamis.topics.contract import Lease, Start, Subscription
+
+T = TypeVar("T")
+Numbered = tuple[int, Letter]
+
+
+@dataclass
+class Replayed:
+    letters: int = 0
+    published: int = 0
+    failed: int = 0
+    """These are dead letters again."""
+    stuck: int = 0
+    """These could not be tried: their entry is gone from the service, or their value from the source."""
+
+
+async def replay(catalog: Catalog, name: str) -> Replayed:
+    """A service without state may keep running. One with state must be stopped: the replay takes its place
+    in its group, which keeps anyone else from writing that state."""
+    service = catalog.project.flow.services[name]
+    if service.is_finite or is_path(str(service.dead_letters)):
+        how = "mend the input and run it again" if service.is_finite else "a file may hold one letter twice"
+        raise ConfigError(
+            f"only dead letters from a topic, kept in a topic, can be replayed; for {name}, {how}"
+        )
+    sources, progress = await provision(catalog, service), await ensure_progress(catalog, service)
+    thread, toolbox = JobThread("tamis-replay"), Toolbox(catalog.project, catalog)
+
+    async def on_thread(function: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(thread.submit(function))
+
+    try:
+        processor = await on_thread(lambda: Processor(name, toolbox, gives_up=True))
+        subscription = Subscription(replay_group(service), {progress: Start()}, sole_owner=True)
+        if stores := processor.plan.stores.values():
+            subscription = Subscription(
+                str(service.group), sources, not all(each.per_partition for each in stores)
+            )
+        async with sole_lease(catalog.topics, subscription) as lease:
+            await changelog.restore(catalog.topics, processor.plan, lease.positions, lambda *_: None)
+            job = _Replay(catalog, processor, lease)
+            async for place, found, next_offset in pending(catalog.topics, service):
+                batches = job.batches([(offset, await job.whole(letter)) for offset, letter in found])
+                while step := await on_thread(lambda: next(batches, None)):  # noqa: B023 (awaited at once)
+                    await job.commit(place, *step)
+                if found:
+                    await job.commit(place, Transaction(), next_offset)
+        await on_thread(processor.finish)
+        return job.result
+    finally:
+        await asyncio.to_thread(toolbox.close)
+        thread.close()
+
+
+class _Replay:
+    def __init__(self, catalog: Catalog, processor: Processor, lease: Lease) -> None:
+        self.catalog, self.processor, self.plan, self.lease = catalog, processor, processor.plan, lease
+        self.stepper, self.result = Stepper(), Replayed()
+
+    async def whole(self, letter: Letter) -> Letter:
+        """A letter that was too large is completed from its source, if the record is still there."""
+        place, offset = letter.place, letter.message.offset
+        if letter.omitted and letter.form == "source" and await self.catalog.topics.describe(place.topic):
+            async with aclosing(self.catalog.topics.read({place: offset}, {place: offset + 1})) as chunks:
+                for each in [
+                    each async for chunk in chunks for each in chunk.messages if each.offset == offset
+                ]:
+                    if letter.omitted == "value":  # its key and headers may be a step's
+                        return replace(letter, message=letter.message._replace(value=each.value), omitted="")
+                    if letter.entry == letter.source:
+                        message = PlainMessage(each.key, each.value, each.headers, each.timestamp, offset)
+                        return replace(letter, message=message, omitted="")
+        return letter
+
+    def batches(self, found: Sequence[Numbered]) -> Iterator[tuple[Transaction, int]]:
+        """Finished work, each with the offset of the first letter that it does not cover."""
+        inlets = {each.name: each for each in self.plan.inlets}
+
+        def way(each: Numbered) -> tuple[str, str, bool] | None:
+            letter = each[1]
+            fits = letter.entry in self.plan.segments and letter.source in inlets and not letter.omitted
+            return (letter.entry, letter.source, letter.form == "source") if fits else None
+
+        for entered, group in groupby(found, way):
+            offsets, same = zip(*group)
+            self.result.letters += len(same)
+            if entered is None:
+                self.result.stuck += len(same)
+                kept = letters.as_output(same, self.catalog.known[str(self.plan.service.dead_letters)])
+                yield Transaction([kept]), offsets[-1] + 1
+                continue
+            entry, source, original = entered
+            for done, count in self.stepper.batches(
+                _fork(same, inlets[source], original),
+                lambda part, pace: self.processor.process(entry, part, None, pace),  # noqa: B023 (used at once)
+                lambda done: done.size,
+            ):
+                yield done, offsets[count - 1] + 1
+
+    async def commit(self, place: Place, done: Transaction, next_offset: int) -> None:
+        if self.lease.revoked.is_set():
+            raise RunError("a worker has joined the group, so the replay stopped; run it again for the rest")
+        progress = progress_record(self.plan.service, replayed_key(place), {"next": next_offset})
+        await self.lease.commit([*done.records(now_ms()), progress], {})
+        for (step, what), count in done.tally.items():
+            self.result.published += count * (what == "out" and step.startswith("sink:"))
+            self.result.failed += count * (what == "dead")
+
+
+def _fork(same: Sequence[Letter], inlet: Inlet, original: bool) -> Fork:
+    keys, messages, payloads = inlet.keys or KEY, [], []
+    for letter in same:
+        message, value = letter.message, letter.message.value
+        if letter.key_json:
+            message = message._replace(key=NewKey(json.decode(letter.key_json.encode()), keys, message.key))
+        if value is not None and letter.form in ("text", "bytes"):
+            value = KEPT.encode(value.decode() if letter.form == "text" else value)
+        messages.append(message if letter.entry == letter.source else message._replace(value=b""))
+        payloads.append(value)
+    converter = inlet.converter if original else KEPT.reader_of(payloads)
+    places = [each.place for each in same]
+    return Fork(messages, payloads, places, converter, keys, inlet.name, original, verified=False)
