@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -29,12 +30,10 @@ class Operators:
 
 
 def load_operators(folder: Path) -> Operators:
-    """The modules may import each other as `helpers`, `.helpers` or `operators.helpers`. The folder goes
-    last on the path, so that an `operators/email.py` cannot hide Python's own module."""
     found = Operators()
     if not folder.is_dir():
         return found
-    _install_package(folder.absolute())
+    make_importable(folder)
     files = [
         each for each in folder.rglob("*.py") if not any(p[0] == "." for p in each.relative_to(folder).parts)
     ]
@@ -51,32 +50,40 @@ def load_operators(folder: Path) -> Operators:
     return found
 
 
-def _install_package(folder: Path) -> None:
-    """Forget the modules of the folder that was loaded before, as `diff` and tests load several."""
-    for old in getattr(sys.modules.get(_PACKAGE), "__path__", []):
-        sys.path[:] = [each for each in sys.path if each != old]
-        for name, module in list(sys.modules.items()):
-            if str(vars(module).get("__file__") if isinstance(module, ModuleType) else "").startswith(
-                old + "/"
-            ):
-                del sys.modules[name]
+class _ShortNames(MetaPathFinder, Loader):
+    """Makes `helpers` the same module as `operators.helpers`. It is asked last, so that an
+    `operators/email.py` cannot hide Python's own module."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if "." in name or not ((self.folder / f"{name}.py").is_file() or (self.folder / name).is_dir()):
+            return None
+        importlib.import_module(f"{_PACKAGE}.{name}")
+        return ModuleSpec(name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = sys.modules[f"{_PACKAGE}.{module.__name__}"]
+
+
+def make_importable(folder: Path) -> None:
+    """Its modules can then be imported as `helpers`, `.helpers` or `operators.helpers`. Those of a folder
+    that was loaded before are forgotten, as `diff` loads two."""
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _ShortNames)]
+    for name, module in list(sys.modules.items()):
+        if isinstance(module, ModuleType) and str(vars(module).get("__name__")).partition(".")[0] == _PACKAGE:
+            del sys.modules[name]
     spec = ModuleSpec(_PACKAGE, None, is_package=True)
-    spec.submodule_search_locations = [str(folder)]
+    spec.submodule_search_locations = [str(folder.absolute())]
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(folder))
+    sys.meta_path.append(_ShortNames(folder.absolute()))
     importlib.invalidate_caches()
 
 
 def _import(folder: Path, file: Path) -> ModuleType:
-    short = ".".join(file.relative_to(folder).with_suffix("").parts).removesuffix(".__init__")
-    if getattr(sys.modules.get(short), "__file__", None) == str(file.absolute()):
-        return sys.modules.setdefault(f"{_PACKAGE}.{short}", sys.modules[short])
-    module = importlib.import_module(f"{_PACKAGE}.{short}")
-    if "." not in short and short not in sys.modules:
-        spec = importlib.util.find_spec(short)
-        if spec and spec.origin == module.__file__:
-            sys.modules[short] = module
-    return module
+    parts = file.relative_to(folder).with_suffix("").parts
+    return importlib.import_module(".".join((_PACKAGE, *parts)).removesuffix(".__init__"))
 
 
 def _load_problem(error: BaseException, folder: Path, file: Path) -> Problem:

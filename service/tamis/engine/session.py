@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import uvloop
 
+from tamis.dataflow.modules import make_importable
 from tamis.settings import Settings
 from tamis.topics import open_topics
 from tamis.topics.contract import Topics
@@ -14,8 +15,8 @@ T = TypeVar("T")
 
 
 def with_topics(settings: Settings, use: Callable[[Topics], Awaitable[T]]) -> T:
-    if settings.kafka_oauth_provider:  # it may live in operators/, which not every command loads
-        sys.path.append(str(settings.operators_folder))
+    if settings.kafka_oauth_provider and "operators" not in sys.modules:  # not every command loads them
+        make_importable(settings.operators_folder)
 
     async def main() -> T:
         topics = await open_topics(settings)
