@@ -113,7 +113,9 @@ def test_postgres_keys_of_other_types(pg, tmp_path):
         key = {"day": "2024-03-05", "at": "2024-03-05T10:00:00+00:00", "s": "M", "c": "FR", "r": 0.1}
         assert ids(lookup, list(key), tuple(key.values())) == [1]
         assert ids(lookup, ["c"], ("FRA",)) == []
-        for column, value in [("day", "5 March 2024"), ("day", "2024-02-30"), ("at", "2024-03-05T10:00:00Z")]:
+        spellings = [("2024-03-05T10:00:00Z",), ("2024-03-05T11:00:00.000+01:00",)]
+        assert lookup.respell(["at"], spellings) == [(key["at"],)] * 2
+        for column, value in [("day", "5 March 2024"), ("day", "2024-02-30"), ("at", "2024-03-05")]:
             with pytest.raises(RecordError):
                 lookup.fetch([column], [(value,)])
 
