@@ -36,3 +36,11 @@ def configure(log_format: str) -> None:
     logging.captureWarnings(True)
     for name in ("tamis", "operators"):
         logging.getLogger(name).setLevel(logging.INFO)
+
+
+def last_words(message: str, prefix: str) -> None:
+    """The error that ends a command: bare, unless logs are JSON."""
+    if any(isinstance(each.formatter, _Json) for each in logging.getLogger().handlers):
+        logging.getLogger("tamis").error("%s", message)
+    else:
+        print(scrub(prefix + message), file=sys.stderr)

@@ -3,6 +3,7 @@
 Text from a library or a user's exception may quote anything, so each way out passes it through `scrub`.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, quote_plus
@@ -14,9 +15,10 @@ _known: set[str] = set()
 
 
 def remember(secret: str) -> None:
-    """Mask this text from now on, also where it is quoted for a URL or by `repr`."""
+    """Mask this text from now on, also where it is quoted for a URL, JSON or `repr`."""
     if len(secret) >= _SHORTEST:
-        _known.update((secret, quote(secret, safe=""), quote_plus(secret), repr(secret)[1:-1]))
+        escaped = repr(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
+        _known.update((secret, quote(secret, safe=""), quote_plus(secret), *escaped))
 
 
 def remember_named(values: Mapping[str, object]) -> None:
@@ -32,7 +34,7 @@ def remember_named(values: Mapping[str, object]) -> None:
 
 
 def scrub(text: str) -> str:
-    text = _URL_PASSWORD.sub(r"\1:***@", text)
+    text = _URL_PASSWORD.sub(r"\1:***@", text) if "://" in text else text
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

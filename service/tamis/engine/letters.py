@@ -62,7 +62,7 @@ def error_text(error: BaseException) -> str:
         text = ""
     if not isinstance(error, RecordError):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
-    text = scrub(text[: 2 * _MAX_ERROR])
+    text = scrub(text[: 10 * _MAX_ERROR])
     return text if len(text) <= _MAX_ERROR else text[:_MAX_ERROR] + "..."
 
 

@@ -44,9 +44,9 @@ async def sole_lease(topics: Topics, subscription: Subscription) -> AsyncIterato
         try:
             wanted = {place for name in subscription.sources for place in await topics.spans(name)}
             if wanted != lease.positions.keys():
-                raise RunError(
-                    f"another worker has joined group {subscription.group}, or its offsets have expired"
-                )
+                raise RunError(f"another worker has joined group {subscription.group}")
+            for reason in lease.blocked.values():
+                raise RunError(reason)
             for place in wanted:
                 lease.pause(place)
             yield lease

@@ -12,6 +12,7 @@ from typing import Any
 from tamis.errors import RecordError
 from tamis.expression.limits import MAX_INTEGER, MAX_TEXT, MIN_INTEGER
 from tamis.formats import json
+from tamis.secrets import scrub
 
 _TYPE_NAMES: dict[type, str] = {
     type(None): "null",
@@ -24,6 +25,7 @@ _TYPE_NAMES: dict[type, str] = {
     dict: "an object",
 }
 _SHOWN_CHARACTERS = 60
+_SCRUBBED_CHARACTERS = 16_384
 READ_NUMBER = "use parse_int(...) or parse_float(...) to read a number from text"
 
 
@@ -145,7 +147,11 @@ def _json_pieces(value: Any) -> Iterator[str]:
         yield "]"
     else:
         try:
-            yield json.encode(value[:_SHOWN_CHARACTERS] if isinstance(value, str) else value).decode()
+            # Secrets are masked before the text is cut, or the start of a long one would get out.
+            start = (
+                scrub(value[:_SCRUBBED_CHARACTERS])[:_SHOWN_CHARACTERS] if isinstance(value, str) else value
+            )
+            yield json.encode(start).decode()
         except RecordError:
             yield type_name(value)
 

@@ -10,7 +10,7 @@ from tamis.errors import RecordError
 from tamis.records import TOMBSTONE, Record, Tombstone
 from tamis.steps.base import Step, Tools
 from tamis.steps.batch import Batch
-from tamis.steps.functions.caller import Caller
+from tamis.steps.functions.caller import Caller, Finish
 from tamis.steps.functions.elements import NO_RESULT, Elements
 from tamis.steps.functions.settings import FunctionOperator
 from tamis.steps.functions.views import Typed, without_none
@@ -28,6 +28,18 @@ def is_true(result: Any) -> bool:
         raise RecordError(f"the filter's result is neither true nor false: {error}") from None
 
 
+def unless_edited(arguments: Sequence[Any]) -> Finish:
+    """Fails the records whose argument is no longer what it is now."""
+    before = list(map(repr, arguments))
+
+    def check(result: Any, index: int) -> Any:
+        if repr(arguments[index]) != before[index]:
+            raise RecordError(EDITED)
+        return result
+
+    return check
+
+
 class FunctionFilter(Step):
     def __init__(self, operator: FunctionOperator, tools: Tools, *, negate: bool) -> None:
         assert operator.function
@@ -40,20 +52,13 @@ class FunctionFilter(Step):
         arguments = self.caller.arguments(batch)
         if not arguments:
             return
-        verdicts = self._strictly(batch, arguments) if self.tools.strict else self._sampled(batch, arguments)
+        if self.tools.strict:
+            verdicts = self.caller.results(batch, arguments, unless_edited(arguments))
+        else:
+            verdicts = self._sampled(batch, arguments)
         if set(map(type, verdicts)) != {bool}:
             verdicts = batch.each(is_true, verdicts)
         batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
-
-    def _strictly(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
-        before = list(map(repr, arguments))
-
-        def unless_edited(result: Any, index: int) -> Any:
-            if repr(arguments[index]) != before[index]:
-                raise RecordError(EDITED)
-            return result
-
-        return self.caller.results(batch, arguments, unless_edited)
 
     def _sampled(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
         now = time.monotonic()

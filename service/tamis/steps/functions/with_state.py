@@ -12,7 +12,7 @@ from tamis.steps.expressions import Columns
 from tamis.steps.functions.caller import Caller, Finish
 from tamis.steps.functions.elements import Elements
 from tamis.steps.functions.settings import FunctionOperator
-from tamis.steps.functions.steps import is_true
+from tamis.steps.functions.steps import is_true, unless_edited
 from tamis.steps.stateful.keyed import KeyedStep, key_check, prepared
 from tamis.steps.stateful.memory import DUE, FOREVER, MAX_ENTRY_BYTES, Table, due_bytes, due_time, runs
 
@@ -127,9 +127,12 @@ class WithState(KeyedStep):
         )
         self.key, self.columns = operator.state.key, Columns([operator.state.key], tools.context)
         self.caller = _InOrder(operator.function, operator.calling, tools, edits=self.kind != "filter")
+        self.strict = tools.strict
         self.caller.ttl_ms = round(ttl * 1000) if ttl else 2 * FOREVER
 
     def apply(self, batch: Batch) -> None:
+        if self.kind == "filter":
+            batch.freeze()  # what goes on is then the bytes, whatever the function does to its argument
         (keys,) = self.columns.of(batch)
         batch.fail({i: self._no_key() for i, key in enumerate(keys) if key is None})
         keys = [key for key in keys if key is not None]
@@ -142,8 +145,11 @@ class WithState(KeyedStep):
             return
         self.caller.slots = self._slots(batch, [by_row[row] for row in batch.rows])
         if self.kind == "filter":
+            check = unless_edited(arguments) if self.strict else lambda result, _: result
             batch.keep(
-                self.caller.results(batch, arguments, lambda result, _: is_true(result) != self.negate)
+                self.caller.results(
+                    batch, arguments, lambda result, index: is_true(check(result, index)) != self.negate
+                )
             )
         else:
             elements = Elements(self.caller.view, batch)
