@@ -34,7 +34,7 @@ Read = Callable[[_Cursor], Any]
 def reader(schema: Schema) -> Callable[[bytes, int], Any]:
     """Gives a function of a payload and of where its value starts, which raises Misfit."""
     read = _compile(schema, {})
-    if schema.type == "bytes" and (form := form_of(schema)) and "logicalType" not in schema.declared:
+    if schema.type == "bytes" and (form := form_of(schema)):
         return lambda data, start: form.show(data[start:])  # Confluent writes these without their length
 
     def read_whole(data: bytes, start: int) -> Any:

@@ -15,7 +15,7 @@ _ABSENT = object()
 
 def writer(schema: Schema) -> Write:
     """Gives a function of a value in JSON's types, which raises Misfit."""
-    if schema.type == "bytes" and (form := form_of(schema)) and "logicalType" not in schema.declared:
+    if schema.type == "bytes" and (form := form_of(schema)):
         return form.store  # Confluent writes these without their length
     return _compile(schema, {})
 
