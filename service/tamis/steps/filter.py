@@ -1,12 +1,12 @@
 """The `filter` operator."""
 
+from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from tamis.errors import RecordError
-from tamis.expression import Expression
-from tamis.formats.json import encode, kind_of
+from tamis.expression import Expression, ExpressionError, parse, parse_path
+from tamis.formats.json import encode
 from tamis.records import Record
 from tamis.steps.base import Step, Tools
 from tamis.steps.batch import Batch
@@ -27,8 +27,10 @@ class Filter(FunctionOperator):
     expression: Expr | None = Field(None, description="Keep the record if this is true")
     field: str | None = Field(
         None,
-        description="Keep the record if this field is true. Null, false, 0, empty, and the texts `0`, "
-        "`false` and `no` in any case are false",
+        min_length=1,
+        max_length=1000,
+        description="Keep the record if the field with this name or path is true. Null, false, 0, empty, and "
+        "the texts `0`, `false` and `no` in any case are false",
     )
     negate: bool = Field(False, description="Keep what would be dropped, and drop what would be kept")
 
@@ -65,20 +67,28 @@ class _ByExpression(Step):
 class _ByField(Step):
     def __init__(self, field: str, negate: bool) -> None:
         self.field, self.negate = field, negate
+        self.reader = _reader(field)
+        self.columns = Columns([self.reader], {})
 
     def apply(self, batch: Batch) -> None:
-        batch.keep(batch.each(self._keeps, batch.plain_values()))
-
-    def _keeps(self, value: Any) -> bool:
-        if value is not None and type(value) is not dict:
-            raise RecordError(f"`field` needs an object, but the value is {kind_of(value)}")
-        found = (value or {}).get(self.field)
-        if isinstance(found, str):
-            found = found.strip().lower() not in ("", "0", "false", "no")
-        return bool(found) != self.negate
+        (found,) = self.columns.of(batch)
+        batch.keep([_is_true(each) != self.negate for each in found])
 
     def why(self, record: Record[Any]) -> str:
-        if self.field not in (record.value or {}):
-            return f"the field `{self.field}` is missing"
-        found = encode(record.value[self.field]).decode()
-        return f"`{self.field}` counts as {'true (`negate` is set)' if self.negate else 'false'}: {found}"
+        if (found := self.reader.bind({})(record.value)) is None:
+            return f"the field `{self.field}` is missing or null"
+        verdict = "true (`negate` is set)" if self.negate else "false"
+        return f"`{self.field}` counts as {verdict}: {encode(found).decode()}"
+
+
+def _reader(field: str) -> Expression:
+    """A field with that very name comes before the path that the name spells."""
+    paths: list[tuple[str | int, ...]] = [(field,)]
+    with suppress(ExpressionError):
+        paths.append(parse_path(field))
+    reads = ("$" + "".join(f"[{encode(step).decode()}]" for step in path) for path in dict.fromkeys(paths))
+    return parse(" ?? ".join(reads))
+
+
+def _is_true(found: Any) -> bool:
+    return found.strip().lower() not in ("", "0", "false", "no") if isinstance(found, str) else bool(found)

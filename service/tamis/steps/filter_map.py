@@ -36,7 +36,7 @@ class _ByExpression(Step):
         (results,) = self.columns.of(batch)
         batch.keep([each is not None for each in results])
         batch.replace([each for each in results if each is not None], plain=True)
-        batch.freeze()  # a result may be part of the context, which a later map must not change
+        batch.freeze()  # an object may stand twice in a result, and a later map must change only one
 
     def why(self, record: Record[Any]) -> str:
         return f"`{self.expression.text.strip()}` was null"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from tamis.errors import RecordError
 from tamis.expression import parse_path
@@ -33,10 +33,16 @@ class Map(FunctionOperator):
     expression: Expr | None = Field(None, description="The new value")
     set: dict[Path, Expr] | None = Field(None, description="Fields to set, by path, such as `user.name`")
     remove: list[Path] | None = Field(None, description="Fields to remove, by path")
-    key: Expr | None = Field(None, description="The new key")
+    key: Expr | None = Field(None, description="The new key; `null` removes it")
     headers: dict[str, Expr] | None = Field(None, description="Headers to set; null removes one")
     timestamp: Expr | None = Field(None, description="The new timestamp, in epoch milliseconds")
     on_null: Literal["error", "delete"] = Field("error", description="What a null `expression` means")
+
+    @field_validator("key", mode="before")
+    @classmethod
+    def _null_key(cls, written: Any) -> Any:
+        """YAML reads `key: null` as no setting at all."""
+        return "null" if written is None else written
 
     def check_choice(self) -> None:
         edits = [name for name in ("set", "remove") if getattr(self, name) is not None]
@@ -74,6 +80,7 @@ class _Map(Step):
         self.metadata_count = sum(each is not None for each in metadata)
         expressions = [*metadata, operator.expression, *(operator.set or {}).values()]
         self.columns = Columns([each for each in expressions if each], tools.context)
+        self.removed = sorted(dict.fromkeys(operator.remove or ()), key=_distances, reverse=True)
 
     def apply(self, batch: Batch) -> None:
         operator = self.operator
@@ -91,6 +98,7 @@ class _Map(Step):
             )
         if self.function:
             self.function.apply(batch)
+            self.rekeys |= self.function.rekeys
         elif operator.changes_value:
             if operator.expression:
                 values = batch.each(self._whole, rows)
@@ -98,7 +106,7 @@ class _Map(Step):
                 values = batch.each(self._edited, list(zip(batch.values(), rows)))
             batch.replace(values, plain=True, may_delete=operator.on_null == "delete")
             if any({dict, list} & set(map(type, column)) for column in columns):
-                batch.freeze()  # such a result may be part of the context, or stand twice in the value
+                batch.freeze()  # such a result may stand twice in the value, and must not be shared
 
     def _message(self, batch: Batch, old: Message, results: Sequence[Any]) -> Message:
         operator, taken = self.operator, iter(results)
@@ -127,9 +135,14 @@ class _Map(Step):
             return None
         for path, result in zip(self.operator.set or (), results):
             value = _with(value, path, 0, result)
-        for path in self.operator.remove or ():
+        for path in self.removed:
             value = _with(value, path, 0, _REMOVED)
         return value
+
+
+def _distances(path: Steps) -> list[int]:
+    """Removing the farthest item of an array first leaves the other indexes their meaning."""
+    return [abs(step) if isinstance(step, int) else 0 for step in path]
 
 
 def _with(value: Any, path: Steps, depth: int, new: Any) -> Any:
