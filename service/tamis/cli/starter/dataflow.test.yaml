@@ -1,4 +1,4 @@
-# `tamis test` runs these cases with no broker.
+# `tamis test` runs these cases with no broker. A sink that `expect` leaves out must get nothing.
 cases:
   - name: paid orders get their tax, and the others are dropped
     service: billing

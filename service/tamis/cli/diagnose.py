@@ -1,0 +1,234 @@
+"""`tamis explain`, `tamis test` and `tamis diff`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tamis.cli.base import cli, counted, dataflow_option, project_from, service_option, settings_from
+from tamis.cli.lines import input_lines
+from tamis.errors import ConfigError
+
+if TYPE_CHECKING:
+    from tamis.dataflow.project import Project
+
+run_functions_option = click.option(
+    "--run-functions", is_flag=True, help="Call your functions on records from a topic without asking."
+)
+
+
+@cli.command()
+@dataflow_option
+@service_option
+@click.option(
+    "--at", multiple=True, metavar="TOPIC:PARTITION:OFFSET", help="A record in a topic. Repeatable."
+)
+@click.option("--source", metavar="NAME", help="The source, or topic, that standard input stands for.")
+@click.option("--key", metavar="K", help="One key for all lines.")
+@click.option("--key-separator", metavar="S", help="Split each line at the first S into key and value.")
+@click.option("--header", multiple=True, metavar="NAME=VALUE", help="A header for all lines. Repeatable.")
+@run_functions_option
+def explain(
+    dataflow: Path | None,
+    service: str | None,
+    at: tuple[str, ...],
+    source: str | None,
+    key: str | None,
+    key_separator: str | None,
+    header: tuple[str, ...],
+    run_functions: bool,
+) -> None:
+    """Follow records through every step, and say why each does or does not come out.
+
+    It reads one record from each line of standard input, or those that --at names. State starts empty.
+    It writes nothing and joins no group.
+
+    \b
+      echo '{"status": "open"}' | tamis explain
+      tamis explain --at orders:0:1841
+    """
+    if at and (source or key or key_separator or header):
+        raise click.UsageError(
+            "--source, --key, --key-separator and --header are for standard input, not --at"
+        )
+    if key_separator == "" or (key is not None and key_separator):
+        raise click.UsageError("give --key, or a --key-separator that is not empty")
+    if faulty := [each for each in header if "=" not in each]:
+        raise click.UsageError(f"--header takes NAME=VALUE, not {faulty[0]!r}")
+    project = project_from(dataflow)
+    if at:
+        _say(_explain_stored(project, service, at, run_functions))
+    else:
+        records = _split(input_lines(), key, key_separator)
+        _say(_explain_lines(project, project.one_service(service), source, records, header))
+
+
+def _split(
+    lines: Iterable[tuple[int, bytes]], key: str | None, separator: str | None
+) -> Iterator[tuple[int, bytes | None, bytes]]:
+    for number, line in lines:
+        if separator is None:
+            yield number, None if key is None else os.fsencode(key), line
+        else:
+            own, found, value = line.partition(os.fsencode(separator))
+            if not found:
+                raise ConfigError(f"line {number} has no {separator!r}")
+            yield number, own, value
+
+
+def _explain_lines(
+    project: "Project",
+    service: str,
+    source: str | None,
+    records: Iterable[tuple[int, bytes | None, bytes]],
+    headers: Sequence[str],
+) -> Iterator[str]:
+    from tamis.diagnose.explain import Explainer
+    from tamis.diagnose.live import Live, has_topic_lookup
+    from tamis.diagnose.scratch import offline_toolbox
+    from tamis.records import Headers, PlainMessage
+    from tamis.steps.stateful.clock import now_ms
+
+    pairs: Headers = [(name, os.fsencode(value)) for name, _, value in (h.partition("=") for h in headers)]
+    with ExitStack() as stack:
+        if has_topic_lookup(project, project.flow.services[service]):
+            toolbox = stack.enter_context(closing(Live(project.settings))).toolbox(project, service)
+        else:
+            toolbox = offline_toolbox(project)
+        explainer = Explainer(stack.enter_context(closing(toolbox)), service)
+        if source is None and len(explainer.scratch.plan.inlets) > 1:
+            raise ConfigError(f"the service {service} has several sources; name one with --source")
+        inlet, place = explainer.scratch.source(source)
+        for number, key, value in records:
+            yield from explainer.line(inlet, place, PlainMessage(key, value, pairs, now_ms(), number))
+        yield from explainer.end()
+
+
+def _explain_stored(project: "Project", only: str | None, at: Sequence[str], allowed: bool) -> Iterator[str]:
+    from tamis.diagnose.explain import Explainer
+    from tamis.diagnose.live import Live, functions_in, reads
+    from tamis.records import Place
+
+    wanted = []
+    for each in at:
+        if not (found := re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,18})", each)):
+            raise click.UsageError(f"--at takes TOPIC:PARTITION:OFFSET, such as orders:0:1841, not {each!r}")
+        names = {topic.name: topic.name for topic in project.flow.topics.values()}
+        name = ({id: topic.name for id, topic in project.flow.topics.items()} | names).get(found[1])
+        wanted.append((Place(name or found[1], int(found[2])), int(found[3])))
+    services = {
+        name: service
+        for name, service in project.services(only).items()
+        if all(reads(project, service, place.topic) for place, _ in wanted)
+    }
+    if not services:
+        topics = " and ".join(dict.fromkeys(place.topic for place, _ in wanted))
+        raise ConfigError(
+            f"the service {only} does not read {topics}" if only else f"no service reads {topics}"
+        )
+    with closing(Live(project.settings)) as live:
+        records = [(place, live.at(place, offset)) for place, offset in wanted]
+        _allow(allowed, [name for each in services.values() for name in functions_in(project, each)])
+        for name in services:
+            yield from [f"service {name}"] * (len(services) > 1)
+            with closing(live.toolbox(project, name)) as toolbox:
+                explainer = Explainer(toolbox, name)
+                yield from (line for record in records for line in explainer.stored(*record))
+                yield from explainer.end()
+                if explainer.scratch.plan.stores:
+                    yield "State started empty here; the service's own may decide otherwise."
+
+
+@cli.command()
+@dataflow_option
+@service_option
+def test(dataflow: Path | None, service: str | None) -> None:
+    """Run the cases of dataflow.test.yaml, with no broker.
+
+    The file lies beside the dataflow. The exit code is 1 if a case fails.
+
+    \b
+      cases:
+        - name: open orders are dropped
+          given: [{id: 1, status: paid}, {id: 2, status: open}]
+          expect: {paid-orders: [{id: 1, status: paid}]}
+    """
+    from tamis.diagnose.cases import read_cases
+    from tamis.diagnose.testing import run_case
+
+    project = project_from(dataflow)
+    own = project.settings.dataflow.with_suffix(".test.yaml")
+    path = own if own.exists() else own.with_name("dataflow.test.yaml")
+    if not path.exists():
+        raise ConfigError(f"there is no {own}; `tamis test --help` shows a case to start from")
+    services = project.services(service)
+    cases, document = read_cases(path, project)
+    chosen = [(index, case) for index, case in enumerate(cases) if case.service in services]
+    if not chosen:
+        raise ConfigError(f"{path} has no case for the service {service}")
+    failed = 0
+    for index, case in chosen:
+        faults = run_case(project, case)
+        where = f" ({path}:{document.problem(('cases', index), '').line})"
+        _say([f"FAIL  {case.name}{where}" if faults else f"ok    {case.name}"])
+        _say(f"        {line}" for line in faults)
+        failed += bool(faults)
+    click.echo(
+        f"{counted(len(chosen), 'case')}: {len(chosen) - failed} passed" + f", {failed} failed" * (failed > 0)
+    )
+    sys.exit(failed > 0)
+
+
+@cli.command()
+@click.argument("other", metavar="OTHER.yaml", type=click.Path(path_type=Path))
+@dataflow_option
+@service_option
+@click.option(
+    "--last",
+    type=click.IntRange(1, 100_000),
+    default=1000,
+    show_default=True,
+    help="Records for each service.",
+)
+@click.option(
+    "--examples", type=click.IntRange(0), default=3, show_default=True, help="For each kind of difference."
+)
+@run_functions_option
+def diff(
+    other: Path, dataflow: Path | None, service: str | None, last: int, examples: int, run_functions: bool
+) -> None:
+    """Show what would change if OTHER.yaml took the dataflow's place.
+
+    Both run over the latest real records, with empty state and the same now() and randomness.
+    It writes nothing and joins no group.
+
+    \b
+      tamis diff next.yaml --last 5000
+    """
+    from tamis.diagnose.versions import Versions
+
+    with Versions(settings_from(dataflow), other / "dataflow.yaml" if other.is_dir() else other) as versions:
+        _say(versions.lines(service, last=last, examples=examples, allow=partial(_allow, run_functions)))
+
+
+def _allow(allowed: bool, functions: list[str]) -> None:
+    """A function may send mail or charge a card, and these records are real."""
+    if allowed or not functions:
+        return
+    plan = f"would call {', '.join(dict.fromkeys(functions))} on real records, with any side effects"
+    if not sys.stdin.isatty():
+        raise ConfigError(f"this {plan}; add --run-functions to allow that")
+    click.confirm(f"This {plan}. Go on?", abort=True, err=True)
+
+
+def _say(lines: Iterable[str]) -> None:
+    from tamis.diagnose.changes import harmless
+
+    for line in lines:
+        click.echo(harmless(line))

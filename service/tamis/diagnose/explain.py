@@ -1,0 +1,132 @@
+"""`tamis explain`: the story of each record, step by step."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from tamis.dataflow.model import label_of
+from tamis.diagnose.changes import first_lines, header_texts, record_changes, shown, shown_record
+from tamis.diagnose.results import Result, read
+from tamis.diagnose.scratch import Outcome, Scratch
+from tamis.diagnose.trace import Event, Failed, Passage, TombstonesDropped, Tracer
+from tamis.engine.plan import Inlet
+from tamis.engine.toolbox import Toolbox
+from tamis.expression import frozen
+from tamis.formats.converters import KEY
+from tamis.records import TOMBSTONE, Message, Place, PlainMessage, Record
+from tamis.steps.aggregate import Aggregate
+from tamis.steps.dedupe import Dedupe
+from tamis.steps.filter import Filter
+from tamis.steps.signals import Wait
+from tamis.steps.stateful.clock import now_ms
+
+_FATES = {
+    "dead-letter": "it becomes a dead letter",
+    "skip": "it is skipped (`on_error: skip`)",
+    "stop": "the service stops here (`on_error: stop`)",
+}
+
+
+class _Row(NamedTuple):
+    label: str
+    verdict: str
+    details: Sequence[str] = ()
+
+
+class Explainer:
+    """Gives lines of text. The records share one scratch state, which starts empty."""
+
+    def __init__(self, toolbox: Toolbox, service: str) -> None:
+        self._tracer = Tracer()
+        self.scratch = Scratch(toolbox, service, strict=True, observer=self._tracer)
+        self._sinks = {
+            step.name: label_of(sink) for sink in self.scratch.plan.service.sinks for step in sink.transforms
+        }
+
+    def line(self, inlet: Inlet, place: Place, message: PlainMessage) -> list[str]:
+        """A record that the user wrote. Its offset is its line's number."""
+        title = f"line {message.offset}: {_shown_input(inlet, message)}"
+        return [title, *self._story(lambda: self.scratch.send_written(inlet, place, [message]))]
+
+    def stored(self, place: Place, message: Message) -> list[str]:
+        inlet = self.scratch.inlet_of(place.topic)
+        assert inlet
+        title = f"{place}:{message.offset}: {_shown_input(inlet, message)}"
+        return [title, *self._story(lambda: self.scratch.send(inlet, place, [message]))]
+
+    def end(self) -> list[str]:
+        """What still comes out of state, if anything."""
+        self.scratch.finish()
+        rows = [row for event in self._tracer.take() for row in self._rows(event)]
+        return ["at the end, from open windows and held records:", *_table(rows)] if rows else []
+
+    def _story(self, send: Callable[[], Outcome]) -> list[str]:
+        """A reason is found by evaluating again, which must meet the same clock and dice."""
+        now, seed = now_ms(), random.getrandbits(64)
+        try:
+            with frozen(now, seed):
+                outcome = send()
+        except Wait as wait:
+            return [f"  its partition would wait and try again: {wait.reason}"]
+        with frozen(now, seed):
+            events = self._tracer.take()
+            lines = _table([row for event in events for row in self._rows(event)])
+        is_held = any(isinstance(each, Passage) and each.is_held for each in events)
+        return lines if outcome.results else [*lines, f"  it reaches no sink{' yet' * is_held}"]
+
+    def _rows(self, event: Event) -> Iterator[_Row]:
+        if isinstance(event, Result):
+            record = event.record
+            headers = [f"headers: {shown(header_texts(record.headers))}"] if record.headers else []
+            yield _Row(f"=> {event.target}", shown_record(record), headers)
+        elif isinstance(event, TombstonesDropped):
+            yield _Row(self._label(event.step), f"dropped the tombstone: {self._no_tombstones()}")
+        elif isinstance(event, Failed):
+            which = f" on {shown(event.record.value)}" if event.record else ""
+            where = f" at {event.raised_at}" if event.raised_at else ""
+            fate = _FATES[self.scratch.policy(event.step)]
+            yield _Row(self._label(event.step), f"failed{which}{where}: {event.error}", [fate])
+        else:
+            verdict, details = _verdict(event)
+            which = f"{shown(event.record.value)} " if event.among_others else ""
+            yield _Row(self._label(event.stage.name), which + verdict, first_lines(details))
+
+    def _label(self, step: str) -> str:
+        return f"{step} (for {self._sinks[step]})" if step in self._sinks else step
+
+    def _no_tombstones(self) -> str:
+        if self.scratch.plan.service.tombstones == "drop":
+            return "the service says `tombstones: drop`"
+        return "past this step it could delete the wrong record; see the service's `tombstones`"
+
+
+def _verdict(passage: Passage) -> tuple[str, Sequence[object]]:
+    operator, outputs = passage.stage.operator, passage.outputs
+    if passage.bypassed:
+        return "skipped: tombstones go past the steps", []
+    if passage.is_held and isinstance(operator, Dedupe):
+        key = operator.key.text.strip()
+        return f"held: the {operator.keep} record with the same `{key}` goes on when its period ends", []
+    if not outputs:
+        return f"{'held' if passage.is_held else 'dropped'}: {passage.why()}", []
+    if len(outputs) > 1 or isinstance(operator, Aggregate):
+        return f"gave {len(outputs):,} record{'s' * (len(outputs) > 1)}", list(map(shown_record, outputs))
+    if changes := record_changes(passage.record, outputs[0]):
+        return "changed", changes
+    if isinstance(operator, Filter) and operator.expression:
+        return f"passed: {passage.why()}", []
+    return "changed nothing" if operator.changes_value else "passed", []
+
+
+def _table(rows: Sequence[_Row]) -> list[str]:
+    width = max((len(row.label) for row in rows), default=0)
+    return [
+        f"  {label:<{width}}  {text}"
+        for row in rows
+        for label, text in [(row.label, row.verdict), *(("", f"  {each}") for each in row.details)]
+    ]
+
+
+def _shown_input(inlet: Inlet, message: Message) -> str:
+    value = TOMBSTONE if message.value is None else read(message.value, inlet.converter)
+    return shown_record(Record(value, None if message.key is None else read(message.key, inlet.keys or KEY)))

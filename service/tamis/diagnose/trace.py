@@ -1,0 +1,156 @@
+"""Watches a run, and notes what each step did to each record."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tamis.diagnose.results import Result, read, results_of
+from tamis.engine.letters import Letter, error_text, raised_at
+from tamis.engine.outlet import Delivery
+from tamis.engine.plan import Stage
+from tamis.engine.run import Observer
+from tamis.errors import RecordError
+from tamis.formats.converters import KEPT, KEY
+from tamis.records import TOMBSTONE, Message, Record
+from tamis.steps.aggregate import Aggregate
+from tamis.steps.batch import Batch
+from tamis.steps.dedupe import Dedupe
+from tamis.steps.metadata import key_of
+
+
+@dataclass
+class Passage:
+    """One record at one step. With no `outputs` it was dropped, or went into the step's state."""
+
+    stage: Stage
+    record: Record[Any]
+    outputs: list[Record[Any]] = field(default_factory=list)
+    among_others: bool = False
+    """A fork has given several records at once."""
+    bypassed: bool = False
+    """It is a tombstone, which the step never saw."""
+
+    @property
+    def is_held(self) -> bool:
+        operator = self.stage.operator
+        holds = isinstance(operator, Aggregate) or (isinstance(operator, Dedupe) and operator.holds)
+        return holds and not self.outputs
+
+    def why(self) -> str:
+        record = self.record
+        reason = self.stage.step.why(record.replace(value=None) if record.value is TOMBSTONE else record)
+        return reason or "the step gave nothing for it"
+
+
+class Failed(NamedTuple):
+    step: str
+    error: str
+    raised_at: str
+    record: Record[Any] | None = None
+    """Where it is one of several."""
+
+
+class TombstonesDropped(NamedTuple):
+    step: str
+    number: int
+
+
+Event = Passage | Failed | TombstonesDropped | Result
+
+
+class Tracer(Observer):
+    def __init__(self) -> None:
+        self._events: list[Event] = []
+        self.started()
+
+    def take(self) -> list[Event]:
+        """What has happened since the last call, in order."""
+        events, self._events = self._events, []
+        return events
+
+    def keep(self) -> None:
+        """The batch counts."""
+        self._events += self._pending
+        self.started()
+
+    def started(self) -> None:
+        self._pending: list[Event] = []
+        self._noted: Counter[tuple[str, str]] = Counter()
+
+    def before(self, stage: Stage, batch: Batch) -> None:
+        self._inputs = dict(_records(batch))
+        self._deletes, self._failures = {row for row, _ in batch.deletes}, len(batch.failures)
+
+    def after(self, stage: Stage, batch: Batch) -> None:
+        several = len(batch.fork.messages) > 1
+        passages = {
+            row: Passage(stage, record, among_others=several, bypassed=row in self._deletes)
+            for row, record in sorted(self._inputs.items())
+        }
+        for row, record in _records(batch):
+            passages[row].outputs.append(record)
+        events: dict[int, Event] = dict(passages)
+        for row, step, error in batch.failures[self._failures :]:
+            text = error_text(error)
+            events[row] = Failed(step, text, raised_at(error), self._inputs[row] if several else None)
+            self._noted[step, text] += 1
+        self._pending += events.values()
+
+    def dropped_tombstones(self, step: str, count: int) -> None:
+        self._pending = [
+            each
+            for each in self._pending
+            if not (isinstance(each, Passage) and each.bypassed and each.stage.name == step)
+        ]
+        self._pending.append(TombstonesDropped(step, count))
+
+    def failed(self, letter: Letter, policy: str) -> None:
+        """The engine tells of a step's failures only at the end of its segment."""
+        if self._noted[letter.step, letter.error]:
+            self._noted[letter.step, letter.error] -= 1
+        else:
+            self._pending.append(Failed(letter.step, letter.error, letter.raised_at))
+
+    def delivered(self, delivery: Delivery) -> None:
+        self._pending += results_of(delivery)
+
+
+def _records(batch: Batch) -> list[tuple[int, Record[Any]]]:
+    """Copies, with their rows. The batch stays as it is, so that watching cannot change what happens."""
+    if batch.payloads is None:
+        values = list(map(_copied, batch.values()))
+    else:
+        values = [_decoded(each, batch) for each in batch.payloads]
+    found = [*zip(batch.rows, batch.messages, values), *((*each, TOMBSTONE) for each in batch.deletes)]
+    return [(row, _record(batch, row, message, value)) for row, message, value in found]
+
+
+def _decoded(payload: bytes | None, batch: Batch) -> Any:
+    try:
+        return TOMBSTONE if payload is None else batch.decode(payload)
+    except RecordError:
+        return read(payload or b"", KEY)
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return KEPT.decode(KEPT.encode(value))
+    except RecordError:  # it fails at the next step that needs it as JSON
+        return _Unwritable(repr(value))
+
+
+@dataclass(frozen=True, repr=False)
+class _Unwritable:
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _record(batch: Batch, row: int, message: Message, value: Any) -> Record[Any]:
+    try:
+        key = key_of(message, batch.fork.keys)
+    except RecordError:
+        key = key_of(message, KEY)
+    place = batch.fork.places[row]
+    return Record(value, key, list(message.headers), message.timestamp, *place, message.offset)

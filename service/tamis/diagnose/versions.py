@@ -1,0 +1,102 @@
+"""Loads the two dataflows of `tamis diff`, and finds the records to compare them on."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from tamis.dataflow.model import FileSource, Service, TopicSource
+from tamis.dataflow.project import Project, load_project
+from tamis.diagnose.diff import Fates, compare, rehearse, report
+from tamis.diagnose.live import Input, Live, functions_in, has_topic_lookup, last_rows, reads
+from tamis.diagnose.scratch import offline_toolbox
+from tamis.engine.plan import end_names
+from tamis.errors import ConfigError
+from tamis.records import Place
+from tamis.settings import Settings
+from tamis.steps.stateful.clock import now_ms
+
+
+class Versions(ExitStack):
+    """The records are those of the old version's topics and folder, wherever the new one's file lies."""
+
+    def __init__(self, settings: Settings, other: Path) -> None:
+        super().__init__()
+        if not other.is_file():
+            raise ConfigError(f"there is no {other}")
+        has_own = (other.parent / "operators").is_dir()
+        operators = other.parent / "operators" if has_own else settings.operators_folder
+        changes = {"dataflow": other, "chain": None, "operators": operators if operators.is_dir() else None}
+        self.new = load_project(settings.model_copy(update=changes))
+        self._loaded = self.old = load_project(settings)
+        self._now = now_ms()
+        self._opened: Live | None = None
+        self._rows: dict[str, list[Input]] = {}
+
+    def lines(
+        self, only: str | None, *, last: int, examples: int, allow: Callable[[list[str]], None]
+    ) -> Iterator[str]:
+        """`allow` hears of the functions that are about to get records from a topic, and raises to refuse."""
+        old, new = self.old.services(only), self.new.services(only)
+        common = [name for name in old if name in new]
+        if not common:
+            raise ConfigError(
+                f"the dataflows have no service in common: {', '.join(old)} against {', '.join(new)}"
+            )
+        services = [(each, each.flow.services[name]) for each in (self.old, self.new) for name in common]
+        allow([name for pair in services if not pair[1].is_finite for name in functions_in(*pair)])
+        for name in common:
+            yield from self._service(name, last, examples)
+        for name in sorted(old.keys() ^ new.keys()):
+            yield f"{name}: only in {(self.old if name in old else self.new).settings.dataflow}, so not compared"
+
+    def _service(self, name: str, last: int, examples: int) -> Iterator[str]:
+        olds, news = self._inputs(name, last)
+        inputs = {(each.place, each.message.offset) for each in (*olds, *news)}
+        if not inputs:
+            yield f"{name}: its sources have no records, so nothing was compared"
+            return
+        sources = ", ".join(sorted({place.topic for place, _ in inputs}))
+        yield f"{name}: the last {len(inputs):,} record{'s' * (len(inputs) > 1)} of {sources}"
+        old, new = self._fates(self.old, name, olds), self._fates(self.new, name, news)
+        found = compare(old, new)
+        if found.differences and functions_in(self.old, self.old.flow.services[name]):
+            found = compare(old, new, self._fates(self.old, name, olds))
+        yield from report(found, examples)
+
+    def _fates(self, project: Project, name: str, inputs: list[Input]) -> Fates:
+        """Both versions' modules go by the same names, so each run gets its own afresh."""
+        service = project.flow.services[name]
+        if project is not self._loaded and functions_in(project, service):
+            project = self._loaded = load_project(project.settings)
+        on_topics = not service.is_finite or has_topic_lookup(project, service)
+        toolbox = self._live().toolbox(project, name) if on_topics else offline_toolbox(project)
+        return rehearse(toolbox, name, inputs, self._now)
+
+    def _live(self) -> Live:
+        self._opened = self._opened or self.enter_context(closing(Live(self.old.settings)))
+        return self._opened
+
+    def _inputs(self, name: str, last: int) -> list[list[Input]]:
+        """For each version, what it would read. A topic that only one of them reads is a difference too."""
+        versions = [(each, each.flow.services[name]) for each in (self.old, self.new)]
+        names = set() if all(service.is_finite for _, service in versions) else self._live().names()
+        read = [{topic for topic in names if reads(*version, topic)} for version in versions]
+        latest = self._live().latest(read[0] | read[1], last) if names else []
+        return [
+            [*(each for each in latest if each.place.topic in topics), *self._file_rows(service, last)]
+            for topics, (_, service) in zip(read, versions)
+        ]
+
+    def _file_rows(self, service: Service, last: int) -> Iterator[Input]:
+        """Sources that are set alike are read once, as a table may change and standard input ends."""
+        for label, source in zip(end_names(service)[0], service.sources):
+            if not isinstance(source, TopicSource):
+                settings: dict[str, Any] = {name: each for name, each in source if name != "transforms"}
+                is_stream = isinstance(source, FileSource) and source.path == "-"
+                if (key := f"{label} {settings}") not in self._rows:
+                    if is_stream and any(each.startswith(f"{label} ") for each in self._rows):
+                        raise ConfigError("the versions read standard input in different ways; use a file")
+                    place = Place(label.removeprefix("source:"), 0)
+                    self._rows[key] = last_rows(source, self.old.settings.home, place, last, self._now)
+                yield from self._rows[key]

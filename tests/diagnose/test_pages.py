@@ -1,0 +1,19 @@
+"""The examples of docs/debugging.md and of examples/ do what they show."""
+
+import shutil
+
+import pytest
+
+from tests.diagnose.support import call, play
+from tests.support.machine import ROOT
+
+
+def test_the_debugging_page(local):
+    assert play(ROOT / "docs/debugging.md", local) == 7
+
+
+@pytest.mark.parametrize("name", ["debezium", "routing"])
+def test_an_example_passes_its_cases_and_does_what_its_readme_shows(local, name):
+    shutil.copytree(ROOT / "examples" / name, local.folder, dirs_exist_ok=True, ignore=lambda *_: [".tamis"])
+    assert call(local, "test").lines[-1].endswith(" passed")
+    assert play(local.folder / "README.md", local) >= 3
