@@ -1,7 +1,38 @@
 """Stream processing for Kafka with plain Python functions."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tamis.decorators import State, filter, filter_map, flat_map, map, resource
-from tamis.errors import Retry
+from tamis.errors import ConfigError, Retry
 from tamis.records import TOMBSTONE, Record
 
-__all__ = ["TOMBSTONE", "Record", "Retry", "State", "filter", "filter_map", "flat_map", "map", "resource"]
+if TYPE_CHECKING:
+    from tamis.flow import FailedRecords, Failure, Flow
+else:
+
+    def __getattr__(name):
+        """Every module of operators imports this package, and few of them need the builder."""
+        if name not in __all__:
+            raise AttributeError(f"module 'tamis' has no attribute {name!r}")
+        return getattr(importlib.import_module("tamis.flow"), name)
+
+    def __dir__():
+        return __all__
+
+
+__all__ = [
+    "TOMBSTONE",
+    "ConfigError",
+    "FailedRecords",
+    "Failure",
+    "Flow",
+    "Record",
+    "Retry",
+    "State",
+    "filter",
+    "filter_map",
+    "flat_map",
+    "map",
+    "resource",
+]

@@ -1,0 +1,202 @@
+"""`tamis.Flow`."""
+
+import copy
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Self, Unpack, overload
+
+from tamis.errors import ConfigError
+from tamis.flow import options
+from tamis.flow.steps import Steps
+from tamis.records import Record
+
+Data = dict[str, Any]
+_UNNAMED = "main"
+_TYPE_OF = {"path": "file", "url": "sql", "uses": "function"}
+
+
+class Flow(Steps):
+    """A dataflow in code. Each method gives a new flow and leaves this one as it is.
+
+        Flow().filter('$.status == "paid"').map(add_tax).apply(orders)
+        Flow("shop").source("orders").map(add_tax).sink("taxed-orders").run()
+
+    `apply`, `run` and `check` raise `ConfigError` with every mistake in it.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        namespace: str | None = None,
+        version: str | None = None,
+        converter: Literal["raw", "json", "avro"] | None = None,
+        consumer: Mapping[str, Any] | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._data: Data = {
+            "apiVersion": "0.6.0",
+            "meta": _given({"name": name, "namespace": namespace, "version": version}),
+            "config": _given({"converter": converter, "consumer": consumer}),
+            "context": _copied(context or {}),
+            "types": {},
+            "topics": {},
+            "lookups": {},
+            "services": {_UNNAMED: {}},
+        }
+        self._resources: dict[str, options.Function] = {}
+        self._service = _UNNAMED
+        self._step_after_sink = False
+
+    def context(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
+        """Add values for expressions and functions."""
+        return self._with("context", _copied({**(values or {}), **more}))
+
+    def types(self, types: Mapping[str, Mapping[str, Any]], /) -> Self:
+        """Name types for the topics' schemas."""
+        return self._with("types", _copied(types))
+
+    def topic(self, id: str, /, **settings: Unpack[options.Topic]) -> Self:
+        """Say more of a topic than its name."""
+        return self._with("topics", {id: _given(settings)})
+
+    def lookup(self, name: str, /, **settings: Unpack[options.Lookup]) -> Self:
+        """Declare the right side of a join: a `path`, a `url`, a function in `uses`, or a topic's `id`."""
+        lookup = _typed(_given(settings))
+        return self._knowing(lookup)._with("lookups", {name: lookup})
+
+    def resource(self, function: options.Function, /) -> Self:
+        """Add a `@tamis.resource`. Those in the module of a step's function are found without this."""
+        flow = copy.copy(self)
+        flow._resources = self._resources | {function.__name__: function}
+        return flow
+
+    def service(self, name: str | None = None, /, **settings: Unpack[options.Service]) -> Self:
+        """With a name, start another service, to which the next calls add. Without, change this one's settings."""
+        flow = copy.copy(self)
+        if name is not None:
+            services = {known: each for known, each in self._data["services"].items() if each}
+            if name in services:
+                raise ConfigError(f"this flow has a service {name} already")
+            flow._data = self._data | {"services": services | {name: {}}}
+            flow._service, flow._step_after_sink = name, False
+        return flow._in_service(_given(settings))
+
+    def source(self, topic: str | None = None, /, **settings: Unpack[options.Source]) -> Self:
+        """Read a topic, a file (`path`) or a table (`url`). `transforms` is a flow of steps for it alone."""
+        return self._end("sources", _given({"id": topic, **settings}))
+
+    def sink(self, topic: str | None = None, /, **settings: Unpack[options.Sink]) -> Self:
+        """Write to a topic, a file (`path`) or a table (`url`). `transforms` is a flow of steps for it alone."""
+        if self._step_after_sink:
+            raise ConfigError(
+                "a service's steps serve all of its sinks, so none may stand between two of them; "
+                "give this sink its own: .sink(..., transforms=Flow().filter(...))"
+            )
+        return self._end("sinks", _given({"id": topic, **settings}))
+
+    def check(self) -> Self:
+        """Raise ConfigError with every mistake. It calls no function and needs no broker."""
+        from tamis.flow.loading import project_of
+        from tamis.settings import load_settings
+
+        project_of(self._data, self._resources, load_settings(), stand_ins=True)
+        return self
+
+    @overload
+    def apply(
+        self, records: Iterable[Any], *, metadata: Literal[True], **choices: Unpack[options.Applying]
+    ) -> list[Record[Any]]: ...
+
+    @overload
+    def apply(
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[options.Applying]
+    ) -> list[Any]: ...
+
+    def apply(
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[options.Applying]
+    ) -> list[Any]:
+        """Send values, or `tamis.Record`s, through the steps in this process, and give what comes out.
+
+        No source is read and no sink written. `source`, `sink` and `service` choose where there are several.
+        With `metadata` the results are `tamis.Record`s. If records fail this raises `FailedRecords`, unless
+        `on_failure` takes each of them, or `on_error` says to skip them.
+        """
+        from tamis.flow.applying import Application
+        from tamis.flow.loading import project_of
+        from tamis.settings import load_settings
+
+        project = project_of(self._data, self._resources, load_settings(), stand_ins=True)
+        return Application(project, metadata, **choices).of(records)
+
+    def run(
+        self,
+        *,
+        until_idle: bool = False,
+        service: str | None = None,
+        reset_state: Sequence[str] = (),
+        ui: bool = False,
+        again: bool = False,
+        max_dead_letters: int = 0,
+        **settings: Any,
+    ) -> None:
+        """Do what `tamis run` does. `settings` override the `TAMIS_*` variables, as in `brokers="kafka:9092"`."""
+        from tamis.flow.loading import project_of, settings_of
+        from tamis.launch import Options, launch
+
+        chosen = Options(service, until_idle, reset_state, ui, max_dead_letters=max_dead_letters, again=again)
+        launch(project_of(self._data, self._resources, settings_of(settings), stand_ins=False), chosen)
+
+    def _step(self, settings: Mapping[str, Any]) -> Self:
+        flow = self._appended("transforms", _given(settings))
+        flow._step_after_sink = "sinks" in self._current
+        return flow
+
+    def _end(self, side: str, settings: Data) -> Self:
+        if isinstance(steps := settings.get("transforms"), Flow):
+            own: Data = steps._data | {"services": {_UNNAMED: {}}}
+            if own != Flow()._data or steps._resources or steps._current.keys() - {"transforms"}:
+                raise ConfigError("`transforms` takes a flow of steps alone; say the rest on the outer flow")
+            settings["transforms"] = steps._current.get("transforms", [])
+        return self._knowing(end := _typed(settings))._appended(side, end)
+
+    def _knowing(self, end: Data) -> Self:
+        """A topic that is only named needs no declaration."""
+        is_new = isinstance(end.get("id"), str) and end["id"] not in self._data["topics"]
+        return self.topic(end["id"]) if is_new else self
+
+    @property
+    def _current(self) -> Data:
+        service: Data = self._data["services"][self._service]
+        return service
+
+    def _appended(self, name: str, item: Data) -> Self:
+        return self._in_service({name: [*self._current.get(name, ()), item]})
+
+    def _in_service(self, changes: Data) -> Self:
+        return self._with("services", {self._service: self._current | changes})
+
+    def _with(self, section: str, entries: Data) -> Self:
+        flow = copy.copy(self)
+        flow._data = self._data | {section: self._data[section] | entries}
+        return flow
+
+
+def _typed(end: Data) -> Data:
+    return {"type": next((kind for key, kind in _TYPE_OF.items() if key in end), "topic"), **end}
+
+
+def _given(settings: Mapping[str, Any]) -> Data:
+    """None stands for a setting that is not given."""
+    return {
+        name: os.fspath(each) if isinstance(each, os.PathLike) else _copied(each)
+        for name, each in settings.items()
+        if each is not None
+    }
+
+
+def _copied(value: Any) -> Any:
+    """So that a flow does not change when the caller's list or dict does."""
+    if isinstance(value, Mapping):
+        return {name: _copied(each) for name, each in value.items()}
+    return list(map(_copied, value)) if type(value) in (list, tuple) else value

@@ -1,0 +1,95 @@
+"""From what a `Flow` has gathered to a project."""
+
+import hashlib
+import inspect
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tamis import logs
+from tamis.dataflow.document import Document
+from tamis.dataflow.modules import Operators, load_operators
+from tamis.dataflow.project import Project, build_project
+from tamis.dataflow.topics import is_topic_name
+from tamis.decorators import facts_of
+from tamis.errors import ConfigError, suggestion
+from tamis.flow.options import Function
+from tamis.settings import Settings, load_settings
+
+INPUT, OUTPUT = "(records)", "(results)"
+"""What stands in for a source and a sink where `apply` finds none. As a file does, that source ends."""
+_STAND_INS = {
+    "sources": [{"type": "file", "path": INPUT, "format": "jsonl"}],
+    "sinks": [{"type": "topic", "id": OUTPUT}],
+}
+_LONGEST_GROUP = 100
+
+
+def settings_of(given: Mapping[str, Any]) -> Settings:
+    """For serving. It sets up logging, unless the program has done so."""
+    for name in given.keys() - Settings.model_fields.keys():
+        raise ConfigError(f"no setting {name!r}{suggestion(name, Settings.model_fields)}")
+    settings = load_settings(**given)
+    if settings.workers > 1:
+        raise ConfigError(
+            "a Flow runs one worker, as other processes cannot be handed its functions. Start the program "
+            "several times, with different TAMIS_HTTP_PORTs: the copies share the partitions"
+        )
+    if not logging.getLogger().handlers:
+        logs.configure(settings.log_format)
+    return settings
+
+
+def project_of(
+    data: dict[str, Any], resources: Mapping[str, Function], settings: Settings, *, stand_ins: bool
+) -> Project:
+    """Raises ConfigError."""
+    ends, topics = (_STAND_INS, {OUTPUT: {"name": "tamis.results"}}) if stand_ins else ({}, {})
+    services = {
+        name: ends | ({} if "name" in data["meta"] else _own_group(service)) | service
+        for name, service in data["services"].items()
+    }
+    found = _functions(list(_uses(data)), resources, settings)
+    if found.problems:
+        raise ConfigError(*found.problems)
+    own = {"meta": {"name": "flow"} | data["meta"], "topics": data["topics"] | topics, "services": services}
+    return build_project(Document(data | own), found, settings)
+
+
+def _own_group(service: Mapping[str, Any]) -> dict[str, str]:
+    """Two programs whose flows have no name must not share one group, and each get half of the records."""
+    ends = [*service.get("sources", ()), *service.get("sinks", ())]
+    labels = [str(each.get("id") or each.get("path") or each.get("table") or "query") for each in ends]
+    group = ".".join(["tamis", *labels])
+    if len(group) > _LONGEST_GROUP or not is_topic_name(group):
+        group = f"tamis.{hashlib.sha256(os.fsencode(group)).hexdigest()[:16]}"
+    return {"group": group} if labels else {}
+
+
+def _uses(data: Mapping[str, Any]) -> Iterator[Any]:
+    yield from (each["uses"] for each in data["lookups"].values() if "uses" in each)
+    for service in data["services"].values():
+        for part in (service, *service.get("sources", ()), *service.get("sinks", ())):
+            steps = part.get("transforms")
+            for step in steps if isinstance(steps, list) else ():
+                if isinstance(step, dict) and "uses" in step:
+                    yield step["uses"]
+
+
+def _functions(uses: list[Any], resources: Mapping[str, Function], settings: Settings) -> Operators:
+    """`operators/` is loaded only for a step that names its function."""
+    named = any(isinstance(each, str) for each in uses)
+    found = load_operators(settings.operators_folder) if named else Operators()
+    for name in (name for name, each in resources.items() if not _is_resource(each)):
+        raise ConfigError(f"{name} needs the decorator @tamis.resource")
+    for function in [*uses, *resources.values()]:
+        names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+        found.functions |= {name: each for name, each in names.items() if _is_resource(each)}
+    found.functions |= resources
+    return found
+
+
+def _is_resource(function: Any) -> bool:
+    facts = facts_of(function) if inspect.isfunction(function) else None
+    return facts is not None and facts.kind == "resource"
