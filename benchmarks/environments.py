@@ -1,5 +1,6 @@
 """Sets up, once and under .cache/, the interpreter, tamis and the peers."""
 
+import fcntl
 import functools
 import hashlib
 import os
@@ -14,6 +15,7 @@ from tests.support.machine import CACHE, ROOT, jars, require
 
 HOME = CACHE / "bench"
 PEERS = Path(__file__).with_name("peers")
+WHERE = "import sys; print(sys.executable)"
 
 
 def output(*command):
@@ -34,16 +36,20 @@ def interpreter():
 
 @functools.cache
 def programs(name):
-    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe rebuilds it."""
+    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe updates it."""
     recipe = ROOT / "pyproject.toml" if name == "tamis" else PEERS / f"{name}.txt"
     wanted = ["-e", f"{ROOT}[postgres]"] if name == "tamis" else ["-r", recipe]
     folder = HOME / name
-    stamp = folder / hashlib.sha256(f"{interpreter()}{ROOT}{recipe.read_text()}".encode()).hexdigest()
-    if not stamp.exists():
-        print(f"Installing {name} in {folder}", file=sys.stderr)
-        output(interpreter(), "-m", "venv", "--clear", folder)
-        output(folder / "bin/python", "-m", "pip", "install", "-q", *wanted)
-        stamp.touch()
+    stamp = folder / "installed"
+    digest = hashlib.sha256(f"{interpreter()}{ROOT}{recipe.read_text()}".encode()).hexdigest()
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != digest:
+            print(f"Installing {name} in {folder}", file=sys.stderr)
+            if (folder / "bin/python").resolve() != Path(output(interpreter(), "-c", WHERE)).resolve():
+                output(interpreter(), "-m", "venv", "--clear", folder)
+            output(folder / "bin/python", "-m", "pip", "install", "-q", *wanted)
+            stamp.write_text(digest)
     return folder / "bin"
 
 

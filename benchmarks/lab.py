@@ -83,7 +83,7 @@ class Lab(contextlib.ExitStack):
     def topic(self, name, partitions, unique=True):
         name = self.unique(name) if unique else name
         self.admin.create_topics([NewTopic(name, partitions, 1)])[name].result()
-        self.at_end(lambda: self.admin.delete_topics([name])[name].result())
+        self.at_end(self.admin.delete_topics, [name])  # not waited for: Ctrl-C ends the broker too
         return name
 
     def consumer(self, settings):

@@ -24,10 +24,10 @@ class Mark(NamedTuple):
 
 
 class Lane:
-    def __init__(self, run):
-        self.run = run
+    def __init__(self, run, clock):
+        self.run, self.clock = run, clock
         self.offsets = {}
-        self.mark = Mark(time.monotonic(), 0, 0)
+        self.mark = Mark(clock(), 0, 0)
         self.stride = 0  # the most records that it has committed at once
 
     def watch(self):
@@ -36,8 +36,8 @@ class Lane:
         self.offsets = self.run.committed()
         if (records := sum(self.offsets.values())) > self.mark.records:
             self.stride = max(self.stride, records - self.mark.records)
-            self.mark = Mark(time.monotonic(), process.cpu_seconds(), records)
-        elif time.monotonic() > self.mark.time + 90:
+            self.mark = Mark(self.clock(), process.cpu_seconds(), records)
+        elif self.clock() > self.mark.time + 90:
             raise process.failure("has committed nothing for 90 s")
 
 
@@ -45,15 +45,22 @@ class Race:
     def __init__(self, lab, job, source, contenders, reserve):
         self.source, self.reserve = source, reserve
         self.starved = False
+        self.frozen_seconds = 0
         self.lanes = []
         if STREAMS in contenders:
             self._head_start(Run(lab, STREAMS, job, source).start())
-        self.lanes += [Lane(Run(lab, each, job, source).start()) for each in contenders if each != STREAMS]
+        self.lanes += [
+            Lane(Run(lab, each, job, source).start(), self.clock) for each in contenders if each != STREAMS
+        ]
         self.lanes.sort(key=lambda lane: contenders.index(lane.run.contender))
+
+    def clock(self):
+        """Stands still while the contenders are frozen."""
+        return time.monotonic() - self.frozen_seconds
 
     def _head_start(self, run):
         """Starting a job makes even a warm JVM compile again, which must be over before the first round."""
-        self.lanes.append(Lane(run))
+        self.lanes.append(Lane(run, self.clock))
         enough = run.process.cpu_seconds() + 4
         while run.process.cpu_seconds() < enough:
             self.turn()
@@ -67,18 +74,23 @@ class Race:
             self._top_up()
 
     def _top_up(self):
-        """Loading is slower than the fastest contender, so all are frozen meanwhile, at no CPU time."""
+        """Loading is slower than the fastest contender, so all are frozen meanwhile, at no CPU time.
+
+        A little at a time, so that no heartbeat or transaction times out.
+        """
+        since = time.monotonic()
         try:
             for lane in self.lanes:
                 lane.run.process.signal(signal.SIGSTOP)
-            self.source.fill(self.source.count + self.reserve)
+            self.source.fill(self.source.count + self.reserve // 4)
         finally:
             for lane in self.lanes:
                 lane.run.process.signal(signal.SIGCONT)
+        self.frozen_seconds += time.monotonic() - since
 
     def marks_after(self, seconds):
         """Each contender's first commit once that time has passed."""
-        due, marks = time.monotonic() + seconds, {}
+        due, marks = self.clock() + seconds, {}
         while len(marks) < len(self.lanes):
             self.turn()
             for lane in self.lanes:

@@ -55,7 +55,7 @@ public class Streams {
         KafkaStreams running = null;
         for (String line; (line = commands.readLine()) != null; System.out.println("done")) {
             if (line.isEmpty()) {
-                if (running != null) running.close();
+                if (running != null) running.close(Duration.ofSeconds(20));
                 running = null;
                 continue;
             }
