@@ -1,0 +1,22 @@
+{{- with .Values.dataflow.text }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tamis.dataflow" $ }}
+  labels: {{- include "tamis.labels" $ | nindent 4 }}
+data:
+  dataflow.yaml: {{ quote . }}
+{{- end }}
+{{- with .Values.operators.modules }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tamis.operators" $ }}
+  labels: {{- include "tamis.labels" $ | nindent 4 }}
+data:
+  {{- range $module, $code := . }}
+  {{ $module }}.py: {{ quote $code }}
+  {{- end }}
+{{- end }}

@@ -1,0 +1,174 @@
+import json
+import re
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tamis.settings import Settings
+from tests.deploy.chart import CHART, KUBERNETES, LEAST, Release, render, template
+from tests.deploy.programs import attempt, output, program
+from tests.support.machine import ROOT
+
+ALERTS = ROOT / "deploy/prometheus/alerts.yml"
+EXAMPLE = ("-f", "deploy/helm/example-values.yaml")
+EVERYTHING = (
+    *EXAMPLE,
+    "--set-file=dataflow.text=dataflow.yaml,operators.modules.questions=operators/questions.py",
+    f"--set-file=prometheusRule.rules={ALERTS}",
+    "--set=serviceAccountName=shop,nodeSelector.disk=ssd,podLabels.team=a,podAnnotations.note=b",
+    "--set=image.pullSecrets={pull},envFrom[0].secretRef.name=shop,tolerations[0].operator=Exists",
+    "--set=volumes[0].name=models,volumes[0].persistentVolumeClaim.claimName=models",
+    "--set=volumeMounts[0].name=models,volumeMounts[0].mountPath=/models,rollout.maxUnavailable=100%",
+)
+
+
+def validate(manifests, folder):
+    """The kinds that Kubernetes's own schemas do not know, or None if an object breaks its schema."""
+    (folder / "all.yaml").write_text(manifests)
+    validator = Path(sys.executable).with_name("kubernetes-validate")
+    done = attempt(validator, "--strict", "-k", KUBERNETES, folder / "all.yaml")
+    return None if done.returncode else set(re.findall(r"WARN.* kind (\w+)", done.stdout + done.stderr))
+
+
+def test_the_chart_passes_lint_and_the_schemas_of_kubernetes(tmp_path):
+    output(program("helm"), "lint", "--strict", CHART, *EVERYTHING)
+    both = render() + "\n" + render(*EVERYTHING)
+    assert validate(both, tmp_path) == {"ServiceMonitor", "PrometheusRule", "ScaledObject"}
+
+
+def test_a_misspelt_field_is_caught(tmp_path):
+    assert validate(render().replace("livenessProbe", "livelinessProbe"), tmp_path) is None
+
+
+def test_lint_catches_a_broken_template(tmp_path):
+    shutil.copytree(CHART, tmp_path / "tamis")
+    (tmp_path / "tamis/templates/more.yaml").write_text("kind: {{ .Values.no.such }}")
+    assert attempt(program("helm"), "lint", "--strict", tmp_path / "tamis", *EXAMPLE).returncode == 1
+
+
+def test_the_default_pod_is_locked_down_and_probed():
+    release = Release()
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert release.container["image"] == f"example.com/tamis:{version}"
+    assert release.pod["securityContext"]["runAsNonRoot"]
+    assert release.container["securityContext"]["readOnlyRootFilesystem"]
+    assert not release.pod["enableServiceLinks"] and not release.pod["automountServiceAccountToken"]
+    assert release.container["resources"]["limits"]["memory"]
+    probes = {name: each["httpGet"]["path"] for name, each in release.container.items() if "Probe" in name}
+    assert probes == {"startupProbe": "/healthz", "livenessProbe": "/healthz", "readinessProbe": "/readyz"}
+    assert list(release.mounted()) == ["/tmp"]
+
+
+def test_the_shortest_grace_period_outlasts_a_shutdown():
+    from tamis.engine.pool import _STOP_SECONDS
+
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    assert schema["properties"]["terminationGracePeriodSeconds"]["minimum"] > _STOP_SECONDS + 5
+
+
+def test_an_unready_worker_is_scraped_and_blocks_neither_a_rollout_nor_a_drain():
+    release = Release(*EXAMPLE)
+    assert release.spec("Service")["publishNotReadyAddresses"]
+    assert release.spec("Deployment")["strategy"]["rollingUpdate"]["maxUnavailable"] >= 1
+    assert release.spec("PodDisruptionBudget")["unhealthyPodEvictionPolicy"] == "AlwaysAllow"
+
+
+def test_selectors_and_ports_lead_to_the_pod():
+    release = Release(*EVERYTHING)
+    labels = release.template["metadata"]["labels"].items()
+    assert release.spec("Service")["selector"].items() <= labels
+    for kind in ("Deployment", "PodDisruptionBudget"):
+        assert release.spec(kind)["selector"]["matchLabels"].items() <= labels
+    [service] = [each["metadata"] for each in release.objects if each["kind"] == "Service"]
+    monitor = release.spec("ServiceMonitor")
+    assert monitor["selector"]["matchLabels"].items() <= service["labels"].items()
+    assert "tamis" in service["name"], "the alerts know the job by its name"
+    [endpoint], [port], [served] = (
+        monitor["endpoints"],
+        release.spec("Service")["ports"],
+        release.container["ports"],
+    )
+    assert (endpoint["port"], port["targetPort"]) == (port["name"], served["name"])
+    assert str(served["containerPort"]) == release.env["TAMIS_HTTP_PORT"]
+    assert endpoint["honorLabels"]
+
+
+def test_every_variable_is_a_setting():
+    assert set(Release(*EVERYTHING).env) <= {f"TAMIS_{name.upper()}" for name in Settings.model_fields}
+
+
+def test_secrets_are_references():
+    release = Release(*EXAMPLE)
+    assert release.env["TAMIS_KAFKA_SASL_PASSWORD"] == {
+        "secretKeyRef": {"name": "blog-kafka", "key": "password"}
+    }
+    folder = release.env["TAMIS_KAFKA_SSL_CAFILE"].removesuffix("/ca.crt")
+    assert release.mounted()[folder]["secret"] == {"secretName": "kafka-ca"}
+
+
+def test_values_and_code_arrive_as_they_were_written():
+    code = '  # {{ .Values }} ${X} "é" \\n\n---\n\tx = 1\n\n'
+    env = {"BIG": 5_000_000, "OFF": False, "TEXT": "a: 'b' # c"}
+    release = Release(env=env, operators={"modules": {"odd": code}})
+    assert [release.env[name] for name in env] == ["5000000", "false", "a: 'b' # c"]
+    assert release.config_map("shop-tamis-operators") == {"odd.py": code}
+
+
+def test_a_change_of_code_replaces_the_pods():
+    one, other = (Release(dataflow={"text": text}).template["metadata"] for text in "ab")
+    assert one["annotations"] != other["annotations"]
+
+
+def test_config_maps_of_the_users_own_are_mounted():
+    release = Release(dataflow={"configMap": "flow"}, operators={"configMap": "code"})
+    mounted = release.mounted()
+    assert (
+        mounted[release.env["TAMIS_DATAFLOW"].removesuffix("/dataflow.yaml")]["configMap"]["name"] == "flow"
+    )
+    assert mounted[release.env["TAMIS_OPERATORS"]]["configMap"]["name"] == "code"
+
+
+def test_keda_takes_over_the_replicas():
+    release = Release(keda={"enabled": True, "groups": ["a.x", "a.y"], "lagThreshold": 2_000_000})
+    assert "replicas" not in release.spec("Deployment")
+    triggers = [each["metadata"] for each in release.spec("ScaledObject")["triggers"]]
+    assert [(each["bootstrapServers"], each["consumerGroup"], each["lagThreshold"]) for each in triggers] == [
+        ("kafka:9092", "a.x", "2000000"),
+        ("kafka:9092", "a.y", "2000000"),
+    ]
+
+
+def test_the_alerts_pass_through_unchanged():
+    assert Release(*EVERYTHING).spec("PrometheusRule") == YAML(typ="safe").load(ALERTS)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"brokers": ""}, "set `brokers`"),
+        ({"image": {}}, "set `image.repository`"),
+        ({"replica": 3}, "replica"),
+        ({"terminationGracePeriodSeconds": 10}, "terminationGracePeriodSeconds"),
+        ({"env": {"TAMIS_KAFKA_SASL_PASSWORD": "pa55"}}, "env.TAMIS_KAFKA_SASL_PASSWORD holds a secret"),
+        ({"env": {"DB_URL": "postgresql://me:pa55@db/shop"}}, "env.DB_URL holds a secret"),
+        ({"env": {"TAMIS_HTTP_PORT": 9000}}, "the chart sets TAMIS_HTTP_PORT itself"),
+        ({"dataflow": {"text": "a", "configMap": "b"}}, "not both"),
+        ({"keda": {"enabled": True}}, "set `keda.groups`"),
+        ({"prometheusRule": {"rules": "alerts.yml"}}, "--set-file"),
+    ],
+)
+def test_wrong_values_are_refused(values, message):
+    done = attempt(*template(), input=json.dumps(LEAST | values))
+    assert done.returncode == 1 and message in done.stderr and "pa55" not in done.stderr
+
+
+def test_the_commands_in_the_docs_render():
+    text = (ROOT / "docs/deploying.md").read_text().replace("\\\n", "")
+    commands = re.findall(r"^helm upgrade --install (.*)", text, re.M)
+    assert commands
+    for each in commands:
+        assert "kind: Deployment" in output(program("helm"), "template", *each.split())
