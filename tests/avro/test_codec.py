@@ -153,7 +153,8 @@ def test_damaged_bytes_are_refused_or_give_json(value, place, damage):
     ],
 )
 def test_other_spellings_that_are_written(schema, value, native):
-    assert decoded(schema, write(schema, value)) == native
+    schema = record(v=schema)
+    assert decoded(schema, write(schema, {"v": value})) == {"v": native}
 
 
 @pytest.mark.parametrize(

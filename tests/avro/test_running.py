@@ -126,10 +126,11 @@ def test_functions_forks_and_keys_after_an_outage(local, fake):
     assert fake.unpack(replayed.value) == (mended, expected | {"item": "gift", "gift": True})
 
 
-def test_check_needs_no_registry_and_run_says_what_it_needs(local, fake):
+def test_loading_and_testing_need_no_registry_and_run_says_what_it_needs(local, fake):
     local.service([], {"@in": AVRO})
     local.produce("@in", [fake.pack(fake.register("s", "int"), 1)])
-    local.tamis("check")
+    local.write("dataflow.test.yaml", "cases: [{name: same, given: [{n: 1}], expect: {'@out': [{n: 1}]}}]")
+    local.tamis("test")
     assert "needs a Schema Registry: set TAMIS_SCHEMA_REGISTRY_URL" in local.drain(code=2).stderr
     fake.credentials = "ann:right"
     refused = local.drain(code=1, TAMIS_SCHEMA_REGISTRY_URL=fake.url.replace("//", "//ann:swordfish@")).stderr

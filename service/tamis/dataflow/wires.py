@@ -1,13 +1,11 @@
 """Decides the converter of each topic's keys and values."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tamis.dataflow.model import Dataflow, FileSource, Service, Sink, Source, TopicSink, TopicSource
 from tamis.dataflow.topics import Part
 from tamis.dataflow.types import Shapes, Type
-from tamis.errors import ConfigError
 from tamis.formats.converters import BYTES, JSON, TEXT, Binary, Converter, Json
 from tamis.formats.shapes import Primitive
 from tamis.settings import Settings
@@ -36,13 +34,11 @@ _STRUCTURE = ("type", "properties", "items", "variants", "value", "tagging")
 
 
 class Wires:
-    """A declared converter or type decides. Where there is none, the steps' annotations do.
-
-    Without `settings` there is no Schema Registry, and Avro topics hold the JSON that steps see of them.
-    """
+    """A declared converter or type decides. Where there is none, the steps' annotations do."""
 
     def __init__(self, flow: Dataflow, types: Mapping[str, Type], settings: Settings | None = None) -> None:
-        self.settings = settings
+        self._registry_url = settings.schema_registry_url if settings else None
+        self._registry: Registry | None = None
         self.flow, self.shapes = flow, Shapes(types, rust_names=flow.api_version == "0.5.0")
 
     def key(self, topic: str) -> Converter | None:
@@ -59,7 +55,6 @@ class Wires:
         return self._avro(topic, part, "value") if name == "avro" else self._declared(part, name)
 
     def _avro(self, topic: str, part: Part | None, role: str) -> Converter:
-        """Raises ConfigError if the settings name no registry."""
         name = self.flow.topics[topic].name
         subject = (part and part.subject) or (name and f"{name}-{role}")
         if part and part.type:
@@ -67,20 +62,23 @@ class Wires:
         sinks = (sink for service in self.flow.services.values() for sink in service.sinks)
         if not subject and any(isinstance(each, TopicSink) and each.id == topic for each in sinks):
             raise ValueError("to write Avro to a `pattern` of topics, name their `subject`")
-        if self.settings is None:
-            return JSON
+        from tamis.formats.avro.client import Client
         from tamis.formats.avro.converter import Avro
-
-        return Avro(self._registry, subject)
-
-    @cached_property
-    def _registry(self) -> "Registry":
-        from tamis.formats.avro.client import SETTING, Client
         from tamis.formats.avro.registry import Registry
 
-        if not (url := self.settings and self.settings.schema_registry_url):
-            raise ConfigError(f"`converter: avro` needs a Schema Registry: set {SETTING}")
-        return Registry(Client(url.get_secret_value()))
+        if self._registry is None:
+            url = self._registry_url
+            self._registry = Registry(Client(url.get_secret_value() if url else None))
+        return Avro(self._registry, subject)
+
+    def require_registry(self, service: Service) -> None:
+        """Raises ConfigError now, not at the first record, if the service has Avro topics and no registry."""
+        for end in (*service.sources, *service.sinks):
+            if isinstance(end, TopicSource | TopicSink):
+                self.key(end.id)
+                self.declared_value(end.id)
+        if self._registry:
+            self._registry.client.require_url()
 
     def _declared(self, part: Part | None, name: str | None) -> Converter | None:
         if part and part.subject:

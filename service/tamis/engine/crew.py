@@ -37,6 +37,8 @@ class LocalCrew:
     def __init__(
         self, catalog: Catalog, services: Sequence[str], stop: asyncio.Event, *, until_idle: bool
     ) -> None:
+        for name in services:
+            catalog.project.wires.require_registry(catalog.project.flow.services[name])
         self._toolbox, self._stop = Toolbox(catalog.project, catalog), stop
         self.workers = [Worker(name, self._toolbox, stop, until_idle=until_idle) for name in services]
         self._tasks: list[asyncio.Task[None]] = []

@@ -20,7 +20,19 @@ _NOT_FOUND = (40401, 40402, 40403)  # the subject, the version, the schema
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str | None) -> None:
+        """With no URL it is an error only to ask, which `tamis check` and `tamis test` never do."""
+        self.url = ""
+        """Without the credentials."""
+        self._authorization: str | None = None
+        if url:
+            self._take(url)
+
+    def require_url(self) -> None:
+        if not self.url:
+            raise ConfigError(f"`converter: avro` needs a Schema Registry: set {SETTING}")
+
+    def _take(self, url: str) -> None:
         try:
             parts = urlsplit(url.strip())
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -33,8 +45,6 @@ class Client:
                 "with any /, ? or # in the password written as %2F, %3F or %23"
             ) from None
         self.url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
-        """Without the credentials."""
-        self._authorization = None
         if parts.username:
             password = unquote(parts.password or "")
             encoded = base64.b64encode(f"{unquote(parts.username)}:{password}".encode()).decode()
@@ -44,6 +54,7 @@ class Client:
 
     def ask(self, path: str, body: object = None) -> Any:
         """None if the registry says that it has no such thing. Raises Unavailable or RunError."""
+        self.require_url()
         status, text = self._exchange(path, body)
         if status in (401, 403):
             fault = "refused the user name and password" if self._authorization else "wants credentials"

@@ -43,7 +43,7 @@ class Registry:
     """Its calls block, and raise Unavailable while the registry cannot give what they need."""
 
     def __init__(self, client: Client, clock: Callable[[], float] = time.monotonic) -> None:
-        self._client, self._clock, self._lock = client, clock, threading.RLock()
+        self.client, self._clock, self._lock = client, clock, threading.RLock()
         self._schemas: dict[int, Registered] = {}
         self._unusable: dict[int, str] = {}
         self._subjects: dict[str, _Subject] = {}
@@ -71,7 +71,7 @@ class Registry:
             if len(self._missed) >= MISSES_PER_SECOND and not (subject and id in self._ids_in(subject)):
                 where = f"is not in the subject {subject}, and " * bool(subject)
                 raise RecordError(f"schema id {id} {where}came among too many unknown ids to be looked up")
-            if id > 0 and (answer := self._client.ask(f"/schemas/ids/{id}")):
+            if id > 0 and (answer := self.client.ask(f"/schemas/ids/{id}")):
                 return dict(answer)
             self._missed.add(id)
         raise RecordError(f"schema id {id} is not in the Schema Registry")
@@ -79,7 +79,7 @@ class Registry:
     def _ids_in(self, subject: str) -> set[int]:
         asked, ids = self._listed.get(subject, (-math.inf, set()))
         if self._clock() - asked > RECHECK_SECONDS:
-            versions = self._client.ask(f"{_path(subject)}/versions") or ()
+            versions = self.client.ask(f"{_path(subject)}/versions") or ()
             ids = {found["id"] for each in versions if (found := self._version(subject, each))}
             self._listed[subject] = self._clock(), ids
         return ids
@@ -87,7 +87,7 @@ class Registry:
     def _version(self, subject: str, version: int) -> dict[str, Any] | None:
         """One that was deleted softly still serves the schemas that refer to it."""
         if (subject, version) not in self._versions and (
-            answer := self._client.ask(f"{_path(subject)}/versions/{version}?deleted=true")
+            answer := self.client.ask(f"{_path(subject)}/versions/{version}?deleted=true")
         ):
             self._versions[subject, version] = answer
         return self._versions.get((subject, version))
@@ -130,7 +130,7 @@ class Registry:
             return latest
 
     def _fetch_latest(self, subject: str) -> Registered:
-        if not (answer := self._client.ask(f"{_path(subject)}/versions/latest")):
+        if not (answer := self.client.ask(f"{_path(subject)}/versions/latest")):
             raise Unavailable(
                 f"the Schema Registry has no subject {subject}: register a schema under it, "
                 "or name another with `subject`"
@@ -146,7 +146,7 @@ class Registry:
         self.latest(subject)
         holds = self._subjects[subject].holds
         if schema.id not in holds:
-            answer = self._client.ask(_path(subject), schema.source)
+            answer = self.client.ask(_path(subject), schema.source)
             holds[schema.id] = bool(answer) and answer.get("id") == schema.id
         return holds[schema.id]
 
