@@ -91,6 +91,8 @@ class Pool:
 
     def sample(self, *, watched: bool) -> list[Sample]:
         self._watched = watched
+        for child in self._children:
+            child.tell(watched=watched)
         return [self._samples.popleft() for _ in range(len(self._samples))]
 
     async def serve(self) -> None:

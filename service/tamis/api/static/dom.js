@@ -27,4 +27,5 @@ export const figure = (label, value, tone) =>
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 export const short = (count) => compact.format(count);
 export const exact = (count) => count.toLocaleString("en");
+export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 export const perSecond = (rate) => `${short(rate < 10 ? Math.round(rate * 10) / 10 : Math.round(rate))}/s`;

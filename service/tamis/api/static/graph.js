@@ -4,7 +4,7 @@ import { drawn, element, figure, perSecond, setText, short } from "./dom.js";
 import { History, sparkline } from "./history.js";
 
 const isEnd = (data) => !data.operator;
-const passed = (data) => data.out ?? data.in - data.failed;
+const passed = (data) => ("out" in data ? data.out + (data.released ?? 0) : data.in - data.failed);
 const parts = (service) => [...service.sources, ...service.steps, ...service.sinks];
 
 /** What the page is built from. When it changes, another dataflow runs at this address. */
@@ -87,6 +87,7 @@ export class Graph {
   #histories = { in: new History(), out: new History(), lag: new History(), dead: new History() };
   #state = element("p", "badge");
   #reasons = element("p", "reasons");
+  #note = element("p", "note");
   #summary = element("dl", "summary");
   #lines = drawn("svg", { class: "edges", "aria-hidden": "true" });
 
@@ -107,7 +108,8 @@ export class Graph {
     const column = (chain) => element("div", "column", ...chain.map((box) => box.element));
     const canvas = element("div", "canvas", this.#lines, ...rows.map((row) => element("div", "row", ...row.map(column))));
     const header = element("header", "", element("h2", "", name), this.#state);
-    this.element = element("section", "service", header, this.#reasons, this.#summary, element("div", "scroll", canvas));
+    this.element = element("section", "service", header, this.#reasons, this.#summary);
+    this.element.append(element("div", "scroll", canvas), this.#note);
     this.element.dataset.service = name;
     this.element.style.setProperty("--columns", Math.max(...rows.map((row) => row.length)));
     new ResizeObserver(() => this.#draw()).observe(canvas);
@@ -139,6 +141,7 @@ export class Graph {
     setText(this.#state, service.ready ? "Ready" : "Not ready");
     this.#state.className = `badge ${service.ready ? "passed" : "dropped"}`;
     setText(this.#reasons, service.reasons.join("\n"));
+    setText(this.#note, service.tombstones_dropped ? `Tombstones dropped: ${short(service.tombstones_dropped)}` : "");
     this.#draw();
   }
 

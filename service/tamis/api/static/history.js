@@ -28,14 +28,14 @@ export class History {
 
 /** `lines` maps a class to a history. They share one scale, from zero. */
 export function sparkline(lines) {
-  const top = Math.max(1e-9, ...Object.values(lines).flatMap((each) => each.points));
+  const top = Math.max(0, ...Object.values(lines).flatMap((each) => each.points));
   const shapes = Object.entries(lines).flatMap(([name, { points }], order) => {
     if (points.length < 2 || (order > 0 && !points.some(Boolean))) return [];
     const span = Math.max(points.length - 1, 10);
-    const at = points.map((value, i) => [100 - (100 * (points.length - 1 - i)) / span, 23 - (21 * value) / top]);
+    const at = points.map((value, i) => [100 - (100 * (points.length - 1 - i)) / span, 23 - (21 * value) / (top || 1)]);
     const line = drawn("polyline", { class: name, points: at.join(" ") });
     return order > 0 ? [line] : [drawn("polygon", { class: name, points: `${at[0][0]},24 ${at.join(" ")} 100,24` }), line];
   });
-  const attributes = { class: "spark", viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": "true" };
-  return drawn("svg", attributes, ...shapes);
+  const attributes = { viewBox: "0 0 100 24", preserveAspectRatio: "none", "aria-hidden": "true" };
+  return drawn("svg", { class: top ? "spark" : "spark flat", ...attributes }, ...shapes);
 }

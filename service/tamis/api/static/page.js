@@ -1,6 +1,6 @@
 // Asks for the numbers and the samples once a second. Paths are relative, so a proxy may add a prefix.
 
-import { byId, setText } from "./dom.js";
+import { byId, clock, setText } from "./dom.js";
 import { Graph, inFlowOrder, outline } from "./graph.js";
 import { Panel } from "./panel.js";
 
@@ -66,7 +66,7 @@ function showConnection(isLive) {
   setText(byId("connection"), isLive ? "Live" : "Connection lost");
   byId("connection").className = `badge ${isLive ? "passed" : "failed"}`;
   byId("lost").hidden = isLive;
-  const age = heard ? ` These numbers are from ${heard.toLocaleTimeString()}.` : "";
+  const age = heard ? ` These numbers are from ${clock(heard)}.` : "";
   if (!isLive) setText(byId("lost"), `tamis does not answer.${age} Trying again every second.`);
 }
 

@@ -1,6 +1,6 @@
 // The chosen step: its totals, and the records that the tap has sampled there.
 
-import { byId, element, exact, figure, setText } from "./dom.js";
+import { byId, clock, element, exact, figure, setText } from "./dom.js";
 
 const FATES = ["passed", "dropped", "held", "failed"];
 const capital = (word) => word[0].toUpperCase() + word.slice(1);
@@ -84,7 +84,7 @@ export class Panel {
 }
 
 function totals(data) {
-  const counts = ["in", "out", "dropped", "failed", "held", "late", "lag"].filter((name) => name in data);
+  const counts = ["in", "out", "dropped", "failed", "held", "released", "late", "lag"].filter((name) => name in data);
   const figures = counts.map((name) => figure(capital(name), exact(data[name])));
   if (data.state) figures.push(figure("State", `${exact(Math.ceil(data.state.bytes / 1024))} KiB`));
   if (data.state?.clock) figures.push(figure("Event time", new Date(data.state.clock).toLocaleString()));
@@ -97,7 +97,7 @@ function item({ fate, origin, time, key, value, reason }) {
     "head",
     element("span", `badge ${fate}`, capital(fate)),
     element("code", "", origin),
-    element("time", "", new Date(time).toLocaleTimeString([], { hour12: false })),
+    element("time", "", clock(time)),
   );
   return element(
     "li",
