@@ -208,6 +208,17 @@ async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(topic
     assert (await take(lease, 8))[0] == numbers(8)
 
 
+async def test_a_rewound_partition_is_read_again_from_there(topics, names):
+    source, _, group = names
+    await topics.create(source, 1, {})
+    await topics.write([output(source, numbers(10))])
+    lease = await (await join(topics, group, source)).lease()
+    await take(lease, 10)
+    await topics.write([output(source, numbers(10, 12))])
+    lease.rewind(Place(source, 0), 4)
+    assert await take(lease, 8) == (numbers(4, 12), {Place(source, 0): 12})
+
+
 async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
     source, _, group = names
     await topics.create(source, 3, {})

@@ -8,7 +8,7 @@ import pytest
 from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.records import Place
 from tamis.topics.contract import LeaseLost
-from tamis.topics.kafka import cluster, producer, wire
+from tamis.topics.kafka import cluster, wire
 from tamis.topics.kafka.connection import connect as open_connection
 from tamis.topics.kafka.delivery import ExactlyOnce
 from tamis.topics.kafka.refusals import Code
@@ -102,11 +102,9 @@ async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_c
     source, sink, group = names
     await topics.write([output(source, numbers(5))])
     frozen = await join(
-        await connect(brokers=own_cluster.brokers, kafka_session_timeout_ms=2000), group, source
+        await connect(brokers=own_cluster.brokers, kafka_session_timeout_ms=3000), group, source
     )
-    with monkeypatch.context() as patch:
-        patch.setattr(producer, "TRANSACTION_SECONDS", 4)
-        lease = await frozen.lease()
+    lease = await frozen.lease()
     reached, woken, end = asyncio.Event(), asyncio.Event(), ExactlyOnce.end
 
     async def freeze(delivery):

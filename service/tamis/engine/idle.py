@@ -18,9 +18,10 @@ async def wait_until_idle(catalog: Catalog, services: Sequence[str], crew: Crew)
         pause = min(1.5 * pause, 0.25)
         reports = crew.reports()
         faults = [f"service {name}: {fault}" for name, report in reports.items() for fault in report.faults]
-        if not faults and not any(each.busy or any(each.lag.values()) for each in reports.values()):
+        if not faults and _at_rest(crew):
             try:
-                if await _caught_up(catalog, services):
+                # Records that came meanwhile may have closed windows whose results are not all out yet.
+                if await _caught_up(catalog, services) and _at_rest(crew):
                     return
             except Unavailable as outage:
                 faults = [str(outage)]
@@ -28,6 +29,10 @@ async def wait_until_idle(catalog: Catalog, services: Sequence[str], crew: Crew)
             healthy = time.monotonic()
         elif time.monotonic() - healthy > PATIENCE_SECONDS:
             raise RunError(f"gave up after a minute: {faults[0]}")
+
+
+def _at_rest(crew: Crew) -> bool:
+    return not any(each.busy or any(each.lag.values()) for each in crew.reports().values())
 
 
 async def _caught_up(catalog: Catalog, services: Sequence[str]) -> bool:

@@ -1,16 +1,18 @@
 """Fetched records that wait for their turn, by partition."""
 
+import bisect
 import math
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from tamis.records import Message, Place
 from tamis.steps.signals import Wait
-from tamis.topics.contract import Chunk
+from tamis.topics.contract import Chunk, record_size
 
 _OBJECT_BYTES = 150  # what a record costs beside its contents
 
@@ -39,6 +41,25 @@ class _Queue:
             return False
         return self.chunks[0].messages[self.taken].offset >= self.wait.offset
 
+    @property
+    def has_its_probe(self) -> bool:
+        """Whether it waits, and holds all the records that the next try wants."""
+        if self.wait is None:
+            return False
+        return sum(len(chunk.messages) for chunk in self.chunks) - self.taken >= self.wait.probe
+
+    def shed(self, wait: Wait) -> int | None:
+        """Keep nothing past the probe. Gives the offset from which records were dropped, if any were."""
+        messages = [each for chunk in self.chunks for each in chunk.messages][self.taken :]
+        count = bisect.bisect_left(messages, wait.offset, key=attrgetter("offset")) + wait.probe
+        if count >= len(messages):
+            return None
+        kept = messages[:count]
+        size = sum(record_size(each.key, each.value, each.headers) for each in kept)
+        chunk = Chunk(wait.place, kept, kept[-1].offset + 1, size)
+        self.chunks, self.taken, self.size = deque([chunk]), 0, _weight(chunk)
+        return chunk.next_offset
+
     def cut(self, records: int, size: float, before: float) -> tuple[list[Cut], int, float]:
         """Gives the cuts, and how many records and bytes are still to be had."""
         cuts, start = [], self.taken
@@ -46,7 +67,7 @@ class _Queue:
             if records <= 0 or size <= 0:
                 break
             each = chunk.size / max(len(chunk.messages), 1) + 1
-            messages = chunk.messages[start : start + min(records, int(size / each) + 1)]
+            messages = chunk.messages[start : start + int(min(records, size / each + 1))]
             if messages and messages[-1].offset >= before:
                 messages, records = list(takewhile(lambda message: message.offset < before, messages)), 0
             if start + len(messages) == len(chunk.messages):
@@ -83,13 +104,24 @@ class Inbox:
 
     def crowded(self, size: int) -> set[Place]:
         """The partitions for which nothing more should be fetched."""
-        return {place for place, queue in self._queues.items() if queue.wait or queue.size > size}
+        return {place for place, queue in self._queues.items() if queue.has_its_probe or queue.size > size}
+
+    def make_room(self, size: int) -> dict[Place, int]:
+        """Waiting partitions that take more than `size` together would leave the others none, so they drop
+        what they can. Gives the offsets from which they must be fetched again."""
+        waiting = [(queue, queue.wait) for queue in self._queues.values() if queue.wait]
+        if sum(queue.size for queue, _ in waiting) <= size:
+            return {}
+        again = {wait.place: queue.shed(wait) for queue, wait in waiting}
+        self.size = sum(queue.size for queue in self._queues.values())
+        return {place: offset for place, offset in again.items() if offset is not None}
 
     def waits(self) -> dict[Place, Wait]:
         return {place: queue.wait for place, queue in self._queues.items() if queue.wait}
 
     def hold(self, wait: Wait) -> None:
-        queue = self._queues[wait.place]
+        """The partition goes last in turn, so that its tries cannot crowd out the others."""
+        queue = self._queues[wait.place] = self._queues.pop(wait.place)
         queue.wait, queue.until = wait, time.monotonic() + wait.seconds
 
     def next_batch(self, records: int, size: float) -> tuple[list[Cut], bool]:

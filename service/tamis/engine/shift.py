@@ -118,6 +118,8 @@ class Shift:
     async def _fill(self) -> None:
         """Fetch when the inbox runs low, and once a second anyway, so that a slow function's backlog in one
         partition does not keep the others' records from being seen."""
+        for place, offset in self.inbox.make_room(_INBOX_BYTES // 2).items():
+            self.lease.rewind(place, offset)
         crowded = self.inbox.crowded(_PARTITION_BYTES)
         for place in crowded ^ self._paused:
             (self.lease.pause if place in crowded else self.lease.resume)(place)

@@ -5,6 +5,7 @@ import copy
 import logging
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from tamis.dataflow.defaults import is_path
@@ -101,8 +102,9 @@ class Worker:
                 lambda: Processor(self.name, self.toolbox, gives_up=self.until_idle)
             )
             self.processor = await self._unless_stopped(_result(building))
-        sole_owner = not all(store.per_partition for store in self.processor.plan.stores.values())
-        subscription = Subscription(str(self.service.group), sources, sole_owner)
+        stores = self.processor.plan.stores.values()
+        sole_owner = not all(store.per_partition for store in stores)
+        subscription = Subscription(str(self.service.group), sources, sole_owner, atomic=bool(stores))
         if self._member and self._member[0] != subscription:
             await self._leave()
         if self._member is None:
@@ -129,8 +131,9 @@ class Worker:
             await asyncio.Event().wait()
         while True:
             await asyncio.sleep(_PATTERN_SECONDS)
-            if await self.catalog.sources(self.service) != sources:
-                return
+            with suppress(Unavailable):  # the lease reports an outage, and outlasts it
+                if await self.catalog.sources(self.service) != sources:
+                    return
 
     async def _unless_stopped(self, call: Coroutine[Any, Any, T]) -> T:
         task, stopped = asyncio.create_task(call), asyncio.create_task(self.stop.wait())

@@ -131,11 +131,16 @@ class Start:
 
 @dataclass(frozen=True)
 class Subscription:
-    """`sole_owner` gives every partition to one member; the others get empty leases and stand by."""
+    """`sole_owner` gives every partition to one member; the others get empty leases and stand by.
+
+    `atomic` commits in transactions even where at-least-once is asked for. It is for outputs that say what is
+    done, such as state: written without their neighbours, they would make the next run skip those.
+    """
 
     group: str
     sources: Mapping[str, Start]
     sole_owner: bool = False
+    atomic: bool = False
 
 
 class Lease(Protocol):
@@ -166,6 +171,9 @@ class Lease(Protocol):
         """`poll` returns nothing more for this partition until `resume`, and skips nothing."""
 
     def resume(self, place: Place) -> None: ...
+
+    def rewind(self, place: Place, offset: int) -> None:
+        """Have `poll` return this partition's records again, from an offset that it has passed."""
 
     def ends(self) -> Mapping[Place, int]:
         """The readable end of each partition as last heard, paused ones too. No I/O."""

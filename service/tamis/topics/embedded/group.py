@@ -40,6 +40,9 @@ class EmbeddedLease:
     def resume(self, place: Place) -> None:
         self._reader.paused.discard(place)
 
+    def rewind(self, place: Place, offset: int) -> None:
+        self._reader.positions[place] = offset
+
     def ends(self) -> Mapping[Place, int]:
         return self._reader.ends
 

@@ -113,7 +113,7 @@ class Fetcher:
     def _decode_next(self) -> Chunk | None:
         piece = self._queue[0]
         if piece.place in self._paused:
-            self._rewind(piece.place)
+            self.rewind(piece.place, self.positions[piece.place])
             return None
         try:
             if chunk := next(piece.chunks, None):
@@ -124,11 +124,11 @@ class Fetcher:
         self._demand.set()
         return None
 
-    def _rewind(self, place: Place) -> None:
-        """A paused partition gives up its room in the queue, and is fetched again when it resumes."""
+    def rewind(self, place: Place, offset: int) -> None:
+        """The partition gives up its room in the queue, and is fetched again."""
         self._queue = deque(piece for piece in self._queue if piece.place != place)
         self._queued_bytes = sum(piece.size for piece in self._queue)
-        self._next[place] = self.positions[place]
+        self._next[place] = self.positions[place] = offset
         self._demand.set()
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> None:

@@ -57,6 +57,9 @@ class KafkaLease:
     def resume(self, place: Place) -> None:
         self._fetcher.resume(place)
 
+    def rewind(self, place: Place, offset: int) -> None:
+        self._fetcher.rewind(place, offset)
+
     def ends(self) -> Mapping[Place, int]:
         return self._fetcher.ends
 

@@ -9,7 +9,6 @@ from tamis.settings import Settings
 from tamis.topics.contract import LeaseLost, Subscription
 from tamis.topics.kafka import marks
 from tamis.topics.kafka.admin import Admin
-from tamis.topics.kafka.batches import CODECS
 from tamis.topics.kafka.cluster import Cluster, stop
 from tamis.topics.kafka.delivery import AtLeastOnce, Delivery, ExactlyOnce
 from tamis.topics.kafka.groups import SETTLE_SECONDS
@@ -79,10 +78,9 @@ class KafkaMember:
 
     async def _start_delivery(self, generation: Generation) -> Delivery:
         """Starting the producer settles this worker's last transaction, before offsets are read."""
-        exact = self._settings.delivery == "exactly-once"
-        codec = CODECS[self._settings.kafka_compression]
+        exact = self._settings.delivery == "exactly-once" or self._subscription.atomic
         name = self._transactional_id if exact else None
-        producer = Producer(self._cluster, self._admin, codec, generation.group, name)
+        producer = Producer(self._cluster, self._admin, self._settings, generation.group, name)
         await producer.start()
         return (ExactlyOnce if exact else AtLeastOnce)(self._cluster, producer, generation)
 

@@ -4,16 +4,18 @@ from collections import deque
 from collections.abc import Sequence
 
 from tamis.records import Output, Place
+from tamis.settings import Settings
 from tamis.topics.contract import RECORD_OVERHEAD
 from tamis.topics.kafka import encoding, wire
 from tamis.topics.kafka.admin import Admin
+from tamis.topics.kafka.batches import CODECS
 from tamis.topics.kafka.cluster import Cluster, Role
 from tamis.topics.kafka.connection import Address
 from tamis.topics.kafka.refusals import Code, check
 
 TRANSACTION_SECONDS = 10
-"""A dead worker's open transaction holds up its partitions for this long, and up to 10 s more until the
-broker looks."""
+"""A dead worker's open transaction holds up its partitions for this long, or for its session if that is
+shorter, and up to 10 s more until the broker looks."""
 _REQUEST_BYTES = 4 << 20
 _REPLICATION_MS = 8000
 
@@ -25,13 +27,19 @@ class Producer:
     knows a repeat. After any error the numbers have a gap, and the producer must `start` again."""
 
     def __init__(
-        self, cluster: Cluster, admin: Admin, codec: int, group: str = "", transactional_id: str | None = None
+        self,
+        cluster: Cluster,
+        admin: Admin,
+        settings: Settings,
+        group: str = "",
+        transactional_id: str | None = None,
     ) -> None:
         self.transactional_id = transactional_id
         self.id = self.epoch = -1
         self._cluster = cluster
         self._admin = admin
-        self._codec = codec
+        self._codec = CODECS[settings.kafka_compression]
+        self._timeout_ms = min(TRANSACTION_SECONDS * 1000, settings.kafka_session_timeout_ms)
         self._group = group
         self._sequences: dict[Place, int] = {}
 
@@ -40,7 +48,7 @@ class Producer:
         of its requests are still on their way."""
 
         async def attempt() -> None:
-            request = (wire.INIT_PRODUCER_ID, self.transactional_id, TRANSACTION_SECONDS * 1000)
+            request = (wire.INIT_PRODUCER_ID, self.transactional_id, self._timeout_ms)
             if self.transactional_id:
                 answer = await self._cluster.ask_coordinator(
                     Role.TRANSACTION, self.transactional_id, *request

@@ -9,7 +9,6 @@ from tamis.settings import Settings
 from tamis.topics.contract import Chunk, LeaseLost, Span, Subscription, TopicInfo, marks_topic
 from tamis.topics.kafka import groups, marks, reading
 from tamis.topics.kafka.admin import LATEST, Admin
-from tamis.topics.kafka.batches import CODECS
 from tamis.topics.kafka.cluster import Cluster
 from tamis.topics.kafka.member import KafkaMember
 from tamis.topics.kafka.producer import Producer
@@ -61,7 +60,7 @@ class KafkaTopics:
                     raise RunError(misfits[min(misfits)])
             producer, self._producer = self._producer, None  # it is kept only if all goes well
             if not producer:
-                producer = Producer(self._cluster, self._admin, CODECS[self._settings.kafka_compression])
+                producer = Producer(self._cluster, self._admin, self._settings)
                 await producer.start()
             await producer.send(await producer.encode(outputs))
             self._producer = producer
