@@ -1,6 +1,7 @@
 """Real Apache Kafka on loopback, started from its jars."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -53,11 +54,15 @@ class Cluster:
     def _config(self, node):
         return self.folder / f"server-{node}.properties"
 
+    def _format(self, node):
+        tool = ["kafka.tools.StorageTool", "format", "-t", "dGFtaXMtdGVzdC1rYWZrYQ", "-c"]
+        subprocess.run([*self.java, *tool, self._config(node)], check=True, capture_output=True)
+
     def __enter__(self):
         try:
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(self._format, self.ports))
             for node in self.ports:
-                tool = ["kafka.tools.StorageTool", "format", "-t", "dGFtaXMtdGVzdC1rYWZrYQ", "-c"]
-                subprocess.run([*self.java, *tool, self._config(node)], check=True, capture_output=True)
                 self.start(node)
             self.wait_until_up()
         except BaseException:

@@ -1,0 +1,47 @@
+"""The long run: `python -m tests.chaos`. Exits 1 if any record is lost, repeated, altered or out of order."""
+
+import argparse
+import random
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+from tests.chaos.faults import every_kind
+from tests.chaos.link import LinkedCluster
+from tests.chaos.storm import Storm
+from tests.support.job import Job
+
+_SECONDS_PER_FAULT = 2.6
+"""Sets the rate of the load, so that the faults and the records end at about the same time."""
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="chooses the faults")
+    parser.add_argument("--faults", type=int, default=200, help="at least so many")
+    parser.add_argument("--records", type=int, default=5_000_000, help="at least so many")
+    seed, faults, records = vars(parser.parse_args()).values()
+    folder, started = Path(tempfile.mkdtemp(prefix="tamis-chaos-")), time.monotonic()
+
+    def say(text):
+        print(f"{time.monotonic() - started:6.1f} s  {text}", file=sys.stderr, flush=True)
+
+    say(f"seed {seed}; the logs are in {folder}, which stays if the run fails")
+    with LinkedCluster(folder, size=3, links=4) as cluster, closing(Job(folder, cluster.brokers)) as job:
+        outcome = Storm(job, cluster, seed=seed, say=say).run(
+            every_kind(random.Random(seed)),
+            rate=records / (max(faults, 1) * _SECONDS_PER_FAULT),
+            at_least=(faults, records),
+        )
+    verdict = "passed" if outcome.is_clean else "FAILED"
+    print(f"{outcome}\nSeed {seed} {verdict} in {time.monotonic() - started:.0f} s")
+    if outcome.is_clean:
+        shutil.rmtree(folder)
+    return 0 if outcome.is_clean else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

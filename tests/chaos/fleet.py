@@ -1,0 +1,110 @@
+"""The workers of a run: real `tamis run` processes, each on a link of its own."""
+
+import json
+import os
+import re
+import signal
+import sys
+import time
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+from tests.chaos.load import PARTITIONS
+from tests.support.machine import eventually
+
+SESSION_SECONDS = 2
+LAUNCHER = [sys.executable, str(Path(__file__).with_name("launcher.py"))]
+PATIENCE_SECONDS = 120
+"""A run fails if a service commits nothing for this long."""
+
+
+class Worker:
+    def __init__(self, job, link, env):
+        self.link, self.running = link, job.start(TAMIS_BROKERS=link.brokers if link else "", **env)
+        self.process, self.folder = self.running.process, job.folder
+        self.in_trouble = False
+        """A fault has it just now."""
+        self._url = None
+
+    def status(self, service):
+        """Empty while it starts, or does not answer."""
+        self._url = self._url or re.search(r"http://127\.0\.0\.1:\d+/status", self.running.log)
+        with suppress(OSError):
+            if self._url:
+                with urllib.request.urlopen(self._url[0], timeout=1) as answer:
+                    return json.load(answer)["services"][service]
+        return {}
+
+    def trap(self, point, service, seconds=3, then=lambda: None):
+        """Freeze it at a point of its next commit. Gives the broker's address, or None if no commit came."""
+        trap, sprung = (self.folder / f"{name}-{self.process.pid}" for name in ("trap", "sprung"))
+        trap.write_text(f"{point} {service}")
+        then()
+        deadline = time.monotonic() + seconds
+        while trap.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with suppress(FileNotFoundError):
+            trap.unlink()
+            return None
+        address = eventually(lambda: (text := sprung.read_text()).endswith("\n") and text, "the trap")
+        eventually(self._is_frozen, "the worker to freeze")
+        return address.strip()
+
+    def _is_frozen(self):
+        return os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT)
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+
+class Fleet:
+    def __init__(self, job, links, **env):
+        job.command = LAUNCHER
+        self.job, self.links = job, links
+        self.env = {"TAMIS_KAFKA_SESSION_TIMEOUT_MS": str(SESSION_SECONDS * 1000), **env}
+        self.workers, self.all = [], []
+
+    def add(self):
+        link = next(each for each in self.links if each not in [worker.link for worker in self.workers])
+        self.workers.append(Worker(self.job, link, self.env))
+        self.all.append(self.workers[-1])
+
+    def replace(self, worker):
+        """Kill it, and start another as a supervisor would."""
+        self.workers.remove(worker)
+        worker.running.stop(signal.SIGKILL)
+        self.add()
+
+    def healthy(self):
+        for each in self.workers:
+            assert each.process.poll() is None, f"a worker ended by itself:\n{each.running.log[-3000:]}"
+        return [each for each in self.workers if not each.in_trouble]
+
+    def moving(self, service, turn):
+        """A worker that is committing this service's records just now, and how many it committed in the
+        moment before. `turn` chooses among several."""
+        deadline, before = time.monotonic() + PATIENCE_SECONDS, {}
+        while time.monotonic() < deadline:
+            now = {each: each.status(service) for each in self.healthy()}
+            counts = {each: status["in"] for each, status in now.items() if status.get("partitions")}
+            if gains := [(each, n - before[each]) for each, n in counts.items() if n > before.get(each, n)]:
+                return gains[turn % len(gains)]
+            before = counts
+            time.sleep(0.15)
+        reasons = [status.get("reasons") for status in now.values()]
+        raise AssertionError(f"service {service} stood still for {PATIENCE_SECONDS} s: {reasons}")
+
+    def others_own_all(self, service, absent):
+        others = [each.status(service) for each in list(self.workers) if each is not absent]
+        return len({name for status in others for name in status.get("partitions", ())}) == PARTITIONS
+
+    def stop(self):
+        for each in self.healthy():
+            each.running.ready()
+        for each in self.workers:
+            each.signal(signal.SIGTERM)
+        for each in self.workers:
+            assert each.process.wait(60) == 0, each.running.log[-3000:]
+        for each in self.all:
+            assert "Traceback" not in each.running.log, f"see {each.running.log_file}"
