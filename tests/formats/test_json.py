@@ -1,0 +1,107 @@
+import json as standard
+from decimal import Decimal
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tamis.errors import RecordError
+from tamis.formats import json
+from tamis.steps.batch import attempt
+from tests.support.offline import through
+
+NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,22})(\.[0-9]{1,22})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**70), 2**70)
+    | st.floats()
+    | st.text('a[]{}"\\null', max_size=8),
+    lambda inner: (
+        st.lists(inner, max_size=4) | st.dictionaries(st.text("ab[", max_size=2), inner, max_size=4)
+    ),
+)
+BROKEN = [
+    b"",
+    b'{"a":',
+    b"\xff\xfe",
+    b'{"id":1,"s":"\xff"}',
+    b'{"id":1,"n":NaN}',
+    b'{"id":1,"s":"\\ud800"}',
+    b"[" * 100_000,
+]
+BROKEN += [
+    b'{"id":1,"n":' + b"9" * 5000 + b"}",
+    b'{"id":1,"deep":' + b"[" * 300 + b"]" * 300 + b"}",
+    b'{"id":1} x',
+]
+
+
+@given(NUMBERS)
+def test_a_number_keeps_its_value_to_the_last_digit(text):
+    assert Decimal(json.encode(json.decode(text.encode())).decode()) == Decimal(text)
+
+
+def whole_or_none(function, items):
+    try:
+        return function(items)
+    except Exception:
+        return None
+
+
+@given(st.lists(VALUES, max_size=5))
+def test_encoding_a_list_at_once_equals_encoding_each(values):
+    results, failures = attempt(json.encode, values)
+    assert whole_or_none(json.encode_all, values) == (None if failures else results)
+    for index, value in enumerate(values):
+        assert (index in failures) == (
+            whole_or_none(lambda each: standard.dumps(each, allow_nan=False), value) is None
+        )
+
+
+@given(
+    st.lists(VALUES.map(lambda value: standard.dumps(value).encode()) | st.sampled_from(BROKEN), max_size=4)
+)
+def test_decoding_a_list_at_once_equals_decoding_each(payloads):
+    results, failures = attempt(json.decode, payloads)
+    assert whole_or_none(json.decode_all, payloads) == (None if failures else results)
+
+
+@given(VALUES, st.integers(json.MAX_DEPTH - 6, json.MAX_DEPTH + 1))
+def test_the_depth_limit_is_exact_whatever_the_strings_hold(value, wraps):
+    def depth(each):
+        inner = each.values() if isinstance(each, dict) else each if isinstance(each, list) else None
+        return 0 if inner is None else 1 + max(map(depth, inner), default=0)
+
+    payload = b"[" * wraps + standard.dumps(value).encode() + b"]" * wraps
+    assert bool(attempt(json.check_depth, [payload])[1]) == (wraps + depth(value) > json.MAX_DEPTH)
+
+
+class OnlyId(msgspec.Struct):
+    id: int
+
+
+@given(
+    st.lists(
+        st.sampled_from([*BROKEN, b'{"id":1}', b'{"id":2,"s":"\xc3\xa9"}', b'{"id":"3"}', b"[]"]), max_size=4
+    )
+)
+def test_decoding_straight_to_a_model_gives_what_decoding_all_first_gives(payloads):
+    def odd(value: OnlyId) -> bool:
+        return value.id % 2
+
+    step = {"operator": "filter", "uses": odd}
+    quick = through([step], payloads)
+    plain = [
+        through([{"operator": "filter", "uses": lambda _: True}, step], [each, b"[]"]) for each in payloads
+    ]
+    assert quick.raw == [value for each in plain for value in each.raw]
+    assert quick.errors == [error for each in plain for error in each.errors[:-1]]
+
+
+def test_a_value_that_holds_itself_is_refused():
+    value = []
+    value.append(value)
+    with pytest.raises(RecordError, match="holds itself"):
+        json.encode(value)

@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from tamis.settings import Settings
+from tests.support.machine import ROOT
+from tests.support.pages import follow, hold_generated
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "name", ["docs/first-run.md", "docs/functions.md", "docs/dataflow.md", "docs/state.md", "README.md"]
+)
+def test_the_examples_do_what_the_page_shows(local, name):
+    assert follow(ROOT / name, local) >= 3
+
+
+def test_the_table_of_settings_is_current():
+    rows = [
+        f"| `TAMIS_{name.upper()}` | {'' if each.default is None else f'`{default(each.default)}`'} | {each.description} |\n"
+        for name, each in Settings.model_fields.items()
+    ]
+    hold_generated(
+        DOCS / "commands.md", "settings", "| Setting | Default | Meaning |\n|---|---|---|\n" + "".join(rows)
+    )
+
+
+def default(value):
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def test_every_command_is_listed(local):
+    commands = re.findall(r"^  ([a-z-]+) ", local.tamis("--help").stdout.partition("Commands:")[2], re.M)
+    assert set(commands) == set(re.findall(r"`tamis ([a-z-]+)", (DOCS / "commands.md").read_text()))
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page in PAGES:
+        text = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text())
+        for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            if heading:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                assert heading in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles], (
+                    f"{page.name}: #{heading}"
+                )
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
