@@ -33,7 +33,7 @@ class Settings(BaseSettings):
     operators: Path | None = Field(None, description="Your modules. Unset: `operators/` beside the dataflow")
     data_dir: Path | None = Field(None, description="Local data. Unset: `.tamis/` beside the dataflow")
     delivery: Annotated[Literal["exactly-once", "at-least-once"], _Lower] = Field(
-        "exactly-once", description="The guarantee between topics"
+        "exactly-once", description="The guarantee between topics, or `at-least-once`"
     )
     workers: int = Field(1, ge=1, le=256, description="Worker processes")
     create_topics: bool = Field(True, description="Whether missing topics are created")
@@ -42,16 +42,16 @@ class Settings(BaseSettings):
     http_host: str = Field("127.0.0.1", description="The address of the HTTP API. The image says 0.0.0.0")
     http_port: int = Field(8000, ge=0, le=65535, description="Its port; 0 takes a free one")
     http_token: SecretStr | None = Field(None, description="The token that `/tap` asks for")
-    log_format: Annotated[Literal["text", "json"], _Lower] = Field("text", description="How logs are written")
+    log_format: Annotated[Literal["text", "json"], _Lower] = Field("text", description="Or `json`")
     schema_registry_url: SecretStr | None = Field(
         None, description="The Schema Registry for Avro, with `user:password@` if it needs them"
     )
     kafka_security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _Upper] = (
-        Field("PLAINTEXT", description="How to connect")
+        Field("PLAINTEXT", description="Or `SSL`, `SASL_PLAINTEXT`, `SASL_SSL`")
     )
     kafka_sasl_mechanism: Annotated[
         Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"], _Upper
-    ] = Field("PLAIN", description="How to sign in")
+    ] = Field("PLAIN", description="Or `SCRAM-SHA-256`, `SCRAM-SHA-512`, `OAUTHBEARER`")
     kafka_sasl_username: str | None = Field(None, description="The user for PLAIN and SCRAM")
     kafka_sasl_password: SecretStr | None = Field(None, description="That user's password")
     kafka_ssl_cafile: Path | None = Field(None, description="Trusted authorities (PEM). Unset: the system's")
@@ -61,7 +61,7 @@ class Settings(BaseSettings):
         None, description="`module:function` that returns an OAUTHBEARER token"
     )
     kafka_compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], _Lower] = Field(
-        "none", description="The codec for what tamis writes"
+        "none", description="For what tamis writes: `gzip`, `snappy`, `lz4` or `zstd`"
     )
     kafka_session_timeout_ms: int = Field(
         10_000, ge=1000, description="How long a silent worker keeps its partitions"

@@ -20,8 +20,6 @@ def json_schema() -> dict[str, Any]:
                 shown = {part: each.pop(part) for part in ("description", "default", "title") if part in each}
                 properties[key] = {"anyOf": [each, _VARIABLE, *_also(name, key)], **shown}
     definitions["Topic"] = {"anyOf": [definitions["Topic"], {"type": "null"}]}
-    if coercion := definitions.get("Coercion"):
-        definitions["Coercion"] = {"anyOf": [coercion, coercion["properties"]["type"]]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 
 
