@@ -12,7 +12,7 @@ help:
 # The demo runs in a scratch folder, so that it reads no .env and leaves no records behind.
 demo: .venv/has-tamis ## Send two sentences through dataflow.yaml, with no broker
 	@set -e; root=$$PWD; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; cd "$$scratch"; \
-	unset $$(env | sed -n 's/^\(TAMIS_[A-Za-z0-9_]*\)=.*/\1/p') TAMIS_BROKERS; \
+	unset $$(env | sed -n 's/^\(TAMIS_[A-Za-z0-9_]*\)=.*/\1/p') PYTHONDONTWRITEBYTECODE; \
 	export TAMIS_DATAFLOW="$$root/dataflow.yaml" TAMIS_DATA_DIR="$$scratch" TAMIS_HTTP_PORT=0; \
 	tamis() { "$$root/$(BIN)/python" -m tamis "$$@" 2>log || { cat log >&2; exit 1; }; }; \
 	printf '%s\n' 'Hello world' 'Are you there?' >sentences; \
@@ -28,7 +28,9 @@ demo: .venv/has-tamis ## Send two sentences through dataflow.yaml, with no broke
 	  '  tamis consume questions -Bd' \
 	  '' 'Or start a project of your own: tamis init my-project'
 
+# The tests start tamis hundreds of times. Byte code halves each start, and PYTHONDONTWRITEBYTECODE may be set.
 test: lint ## Run the checks and the tests
+	@$(BIN)/python -m compileall -q service
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 lint: setup ## Check style, types and the import layers
@@ -77,4 +79,5 @@ IDENTITY := -c 'import sys; print(sys.version, sys.base_prefix)'
 .venv/has-tools: .venv/has-tamis requirements-dev.lock
 	@echo 'Installing the tools for development in .venv' >&2
 	@$(PIP) -r requirements-dev.lock
+	@$(BIN)/python -m compileall -qq -j0 .venv/lib || true
 	@touch $@
