@@ -86,7 +86,7 @@ def test_dead_letters_are_those_of_the_last_run_and_other_lines_stay(local, here
 def test_on_error_applies_to_faulty_rows_too(local, here):
     local.write("in.csv", "n,m\n1,1\n2\n3,3\n")
     flow(local, "in.csv", [], "out.jsonl", on_error="stop")
-    with pytest.raises(RunError, match="stopped at in.csv:0:3"):
+    with pytest.raises(RunError, match=r"stopped at in.csv:0:3"):
         here()
     assert not (local.folder / "out.jsonl").exists()
     flow(local, "in.csv", [], "out.jsonl", on_error="skip")
@@ -156,7 +156,7 @@ def test_a_long_run_shows_a_bar_on_a_terminal(local):
     env, shown = local.env | {"TERM": "xterm"}, b""
     with subprocess.Popen([*local.command, "run"], cwd=local.folder, env=env, stderr=terminal) as process:
         os.close(terminal)
-        with suppress(OSError), open(screen, "rb", buffering=0) as file:
+        with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as file:
             while more := file.read(4096):
                 shown += more
     assert process.returncode == 0
@@ -176,7 +176,7 @@ def test_a_database_that_is_down_is_waited_for_but_not_for_ever(local, here, pos
     try:
         flow(local, visits, [], "out.jsonl")
         monkeypatch.setattr(processor, "PATIENCE_SECONDS", 0.2)
-        with pytest.raises(RunError, match="gave up .* PostgreSQL"):
+        with pytest.raises(RunError, match=r"gave up .* PostgreSQL"):
             here()
         flow(local, "in.csv", steps, "out.jsonl", top={"lookups": {"visits": visits}})
         running = local.start()
@@ -188,3 +188,11 @@ def test_a_database_that_is_down_is_waited_for_but_not_for_ever(local, here, pos
         {"at": "2024-03-05T10:00:00.120Z", "who": "Noor"},
         {"at": "2024-03-05T12:00:00.12+02:00", "who": "Noor"},
     ]
+
+
+@pytest.mark.parametrize("text", ['[\n  {"a": [\n    1\n  ]}\n]\n', '{\r\n  "a": 1\r\n}'])
+def test_a_json_document_is_not_taken_for_json_lines(local, here, text):
+    local.write("in.jsonl", text)
+    flow(local, "in.jsonl", [], "out.jsonl")
+    with pytest.raises(RunError, match="`format: json`"):
+        here()

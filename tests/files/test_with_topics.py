@@ -75,10 +75,10 @@ def test_done_again_grown_and_replaced(local, here):
 def test_a_file_that_changed_under_an_unfinished_run_is_refused(local, here):
     write_lines(local, "in.jsonl", [{"n": n if n < 3999 else "bad", "s": WIDE} for n in range(4000)])
     flow(local, "in.jsonl", [INT], "@out", on_error="stop")
-    with pytest.raises(RunError, match="stopped at in.jsonl:0:4000"):
+    with pytest.raises(RunError, match=r"stopped at in.jsonl:0:4000"):
         here()
     write_lines(local, "in.jsonl", [{"n": -1}])
-    with pytest.raises(RunError, match="has changed .* --again"):
+    with pytest.raises(RunError, match=r"has changed .* --again"):
         here()
     here(again=True)
     assert numbers(local)[-1] == -1

@@ -112,7 +112,7 @@ def test_a_record_that_cannot_be_joined_fails_alone(right, bad, reason):
 KEYS = st.sampled_from([0, 1, 1.0, 2, 3, "1", "a", True, None, [1]])
 
 
-@settings(max_examples=60)
+@settings(max_examples=150)
 @given(
     st.lists(
         st.fixed_dictionaries({"id": st.sampled_from([1, 2, None]), "v": st.integers(0, 9)}), min_size=1
@@ -122,14 +122,20 @@ KEYS = st.sampled_from([0, 1, 1.0, 2, 3, "1", "a", True, None, [1]])
     st.sampled_from([in_file, in_function]),
     st.sampled_from([None, "1h"]),
     st.sampled_from([None, "process"]),
+    st.sampled_from(["id", "other"]),
 )
-def test_nothing_depends_on_the_batch_size(rows, records, how, kind, cache, tombstones):
+def test_nothing_depends_on_the_batch_size(rows, records, how, kind, cache, tombstones, left):
+    records = [each and {left if name == "id" else name: it for name, it in each.items()} for each in records]
     results = []
     for size in (1, 3, 100):
         with (
             tempfile.TemporaryDirectory() as folder,
             joining(
-                kind(Path(folder), rows), how=how, cache=cache, service={"tombstones": tombstones}
+                kind(Path(folder), rows),
+                how=how,
+                on={left: "id"},
+                cache=cache,
+                service={"tombstones": tombstones},
             ) as service,
         ):
             outcome = Outcome()

@@ -97,6 +97,7 @@ def test_a_schema_in_a_file_may_refer_to_files_beside_it(tmp_path):
     ("schema", "message"),
     [
         ({"properties": {"a": {"type": "strng"}}}, 'properties.a.type: "strng" is not allowed'),
+        ({"properties": {"types": {"items": {"requried": ["a"]}}}}, "'requried'; did you mean 'required'"),
         ({"pattern": "(?=a)"}, "linear time"),
         ({"format": "emial"}, "Unknown format: 'emial'"),
         ({"$ref": "#/$defs/none"}, "does not exist"),

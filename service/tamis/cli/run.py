@@ -45,10 +45,11 @@ def run(
     """
     from tamis.engine.files.run import TooManyDeadLetters
     from tamis.launch import Options, launch
+    from tamis.logs import last_words
 
     options = Options(service, until_idle, reset_state, ui, max_dead_letters, again)
     try:
         launch(project_from(dataflow, workers=workers), options)
     except TooManyDeadLetters as error:
-        click.echo(f"tamis: {error}", err=True)
+        last_words(str(error), prefix="tamis: ")
         raise click.exceptions.Exit(3) from None

@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Protocol
 
 from tamis.connectors import contract
 from tamis.dataflow.lookups import FunctionLookup, TopicLookup
-from tamis.formats.values.keys import Key, by_identity, identities
+from tamis.formats.values.keys import Key, by_column, by_identity, identities
 from tamis.steps.functions.runner import Runner
 from tamis.steps.joining.function import LookupFunction
 from tamis.steps.joining.sides import Row
@@ -29,7 +30,8 @@ def open_lookup(toolbox: "Toolbox", name: str, runner: Runner) -> Lookup:
     if isinstance(declared, TopicLookup):
         from tamis.engine.topic_lookup import FollowedTopic
 
-        if toolbox.catalog:
+        # A service that never ends can start on a topic that fills later. A file run cannot.
+        if toolbox.catalog and not all(each.is_finite for each in project.flow.services.values()):
             toolbox.catalog.blocking(toolbox.catalog.source(project.flow.topics[declared.id]))
         return _Shared(FollowedTopic(project, declared.id))
     return _Shared(declared.open(project.settings.home))
@@ -49,7 +51,7 @@ class _Shared:
         with self._lock:
             keys = self._lookup.respell(columns, keys)
             groups = by_identity(self._lookup.fetch(columns, keys), columns)
-        return [groups.get(each, ()) for each in identities(list(zip(*keys)))]
+        return list(map(groups.get, identities(by_column(keys)), repeat(())))
 
     def close(self) -> None:
         self._lookup.close()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import repeat
+from operator import and_, contains, itemgetter, or_
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
@@ -75,7 +76,7 @@ class _Join(FieldStep):
         """One for each record that is left in the batch."""
         values = batch.plain_values()
         try:
-            columns = [[value[field.name] for value in values] for field in self.fields]
+            columns = [list(map(itemgetter(field.name), values)) for field in self.fields]
             for field in self.fields:
                 field.seen |= bool(values)
         except (KeyError, TypeError):
@@ -121,11 +122,22 @@ class _Adding(_Join):
     def _one_each(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
         """What `_several` gives, sooner."""
         values, rows = batch.values(), [each[0] if each else blank for each in answers]
-        try:
-            joined = list(map(self._joined, values, rows, repeat(blank)))
-        except RecordError:
+        if (joined := self._all_joined(values, rows, blank)) is None:
             joined = batch.each(lambda pair: self._joined(pair[0], pair[1], blank), list(zip(values, rows)))
         batch.replace(joined, plain=True)
+
+    def _all_joined(self, values: Sequence[Any], rows: Sequence[Row], blank: Row) -> list[Any] | None:
+        """What `_joined` gives for each, with no Python call. None if any might fail, or there is a prefix."""
+        if self.prefix or set(map(type, values)) != {dict}:
+            return None
+        added = list(map(blank.__or__, rows))
+        joined = list(map(or_, values, added))
+        overlap = sum(map(len, values)) + sum(map(len, added)) - sum(map(len, joined))
+        for name in self.shared:
+            overlap -= sum(map(and_, map(contains, values, repeat(name)), map(contains, added, repeat(name))))
+        if overlap:
+            return None
+        return list(map(or_, joined, values)) if self.shared else joined
 
     def _several(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
         values, fanout = batch.values(), Fanout(batch.pace)

@@ -1,5 +1,6 @@
 """A JSON Schema, ready to check records. The validator is imported with the first schema."""
 
+import difflib
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,6 +16,9 @@ from tamis.formats.values.keys import exact
 _MASK = "\0"
 """Stands for the value in the validator's messages."""
 _MOST_FAULTS = 5
+_NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_NESTED = ["items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties", "unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"]
+_RULES = ["type", "enum", "const", "required", "format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains", "maxContains", "minProperties", "maxProperties", "dependentRequired", "dependencies"]
 
 
 def _is_web_address(text: str) -> bool:
@@ -33,6 +37,7 @@ class JsonSchema:
             raise ValueError("should be a JSON Schema, or the path of a file that holds one")
         path = home / (given if isinstance(given, str) else "dataflow.yaml")
         schema = _read(path) if isinstance(given, str) else _for_validator(json.decode(json.encode(given)))
+        _check_spelling(schema)
         try:
             self._validator = jsonschema_rs.validator_for(
                 schema,
@@ -64,6 +69,18 @@ class JsonSchema:
         if self._validator.is_valid(value):
             return []
         return list(islice(self._validator.iter_errors(value), _MOST_FAULTS))
+
+
+def _check_spelling(schema: Any) -> None:
+    """The standard lets an unknown keyword pass, so a misspelt rule would check nothing."""
+    known = [*_NAMED, *_NESTED, *_RULES]
+    for name, inner in schema.items() if isinstance(schema, dict) else ():
+        if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.85)):
+            raise ValueError(f"JSON Schema has no keyword {name!r}; did you mean {close[0]!r}?")
+        if name in _NAMED and isinstance(inner, dict):
+            inner = list(inner.values())
+        for each in (inner if isinstance(inner, list) else [inner]) if name in (*_NAMED, *_NESTED) else ():
+            _check_spelling(each)
 
 
 def _shown(value: Any) -> str:

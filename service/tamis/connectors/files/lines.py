@@ -1,16 +1,22 @@
 """Formats with one record a line. No line is parsed here."""
 
+import re
 from collections.abc import Iterator
 
 from tamis.connectors.contract import Fault, Rows
 from tamis.connectors.files.source import ROW_LIMIT, LineTooLong, Source, is_utf8
 from tamis.errors import RunError
 
+_DOCUMENT = re.compile(rb'\s*(?:\[[ \t\r]*\n\s*[\[{"]|\{[ \t\r]*\n\s*")')
+"""The start of JSON that is spread over lines. A few of them would be valid alone, and pass as records."""
+
 
 def read_lines(source: Source, *, keep_blank: bool) -> Iterator[Rows]:
     first = 1
     try:
         for block in source.blocks():
+            if first == 1 and not keep_blank and _DOCUMENT.match(block):
+                raise RunError(f"{source.name} is JSON spread over lines, not JSON Lines; set `format: json`")
             lines = _split(block)
             numbers = range(first, first + len(lines))
             first += len(lines)

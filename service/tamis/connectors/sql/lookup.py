@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from itertools import compress
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tamis.formats.values.keys import (
     MAX_MATCHES,
     Key,
     TooManyMatches,
+    by_column,
     check_columns,
     check_kind,
     identities,
@@ -45,7 +47,7 @@ class TableLookup:
         for position, column in enumerate(columns):
             for kind in kinds_in(keys, position):
                 check_kind(column, kind, ())
-        wanted = dict(zip(identities(list(zip(*keys))), keys))
+        wanted = dict(zip(identities(by_column(keys)), keys))
         wanted.pop(None, None)
         if not wanted:
             return []
@@ -66,6 +68,7 @@ class TableLookup:
     ) -> list[dict[str, Any]]:
         database, relation = self._database, self._described()
         found: list[dict[str, Any]] = []
+        open_keys = set(wanted)
         for condition, parameters in database.conditions(connection, relation, columns, [*wanted.values()]):
             sql = f"{database.select(relation)} WHERE {condition}{relation.order} LIMIT {MAX_MATCHES + 1}"
             payloads = database.payloads(relation, connection.exec_driver_sql(sql, parameters).all())
@@ -73,10 +76,9 @@ class TableLookup:
                 raise TooManyMatches
             rows = _decode(payloads if relation.order else sorted(payloads))
             # The database may be more lenient than a join is, as under a collation that ignores case.
-            keys = identities([[row[column] for row in rows] for column in columns])
-            found += compress(rows, map(wanted.__contains__, keys))
-            for key in keys:  # so that a later statement cannot give these rows again
-                wanted.pop(key, None)
+            keys = identities([list(map(itemgetter(column), rows)) for column in columns])
+            found += compress(rows, map(open_keys.__contains__, keys))
+            open_keys.difference_update(keys)  # so that a later statement cannot give these rows again
         return found
 
 

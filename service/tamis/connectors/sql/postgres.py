@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import URL, Connection, create_engine, event
@@ -11,7 +12,17 @@ from tamis.connectors.sql.database import OURS, Column, Database, Relation
 from tamis.connectors.sql.postgres_keys import key_array, time_speller
 from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, kind_held
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
-from tamis.formats.values.keys import BOOLEAN, NESTED, NUMBER, TEXT, Key, check_kind, kind_of, kinds_in
+from tamis.formats.values.keys import (
+    BOOLEAN,
+    NESTED,
+    NUMBER,
+    TEXT,
+    Key,
+    by_column,
+    check_kind,
+    kind_of,
+    kinds_in,
+)
 from tamis.secrets import scrub
 
 # A server that vanishes without closing its socket is noticed in about half a minute.
@@ -100,7 +111,7 @@ class Postgres(Database):
         return f"SELECT to_json(tamis_row.*)::text FROM {relation.sql}"
 
     def payloads(self, relation: Relation, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-        return [text.encode() for (text,) in rows]
+        return list(map(str.encode, map(itemgetter(0), rows)))
 
     def conditions(
         self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]
@@ -114,7 +125,7 @@ class Postgres(Database):
         test = (
             f"= ANY({arrays[0]})" if len(arrays) == 1 else f"IN (SELECT * FROM unnest({', '.join(arrays)}))"
         )
-        yield f"({self.quote_all(columns)}) {test}", tuple(map(key_array, columns, types, zip(*keys)))
+        yield f"({self.quote_all(columns)}) {test}", tuple(map(key_array, columns, types, by_column(keys)))
 
     def speller(self, declared: str) -> Callable[[Any], Any] | None:
         return time_speller(declared)

@@ -68,7 +68,7 @@ class Feed:
         if self._project.settings.brokers and await self._topics.is_running(group):
             raise Unavailable(f"group {group} is running (a killed run counts until its session ends)")
         lease = await self._held.enter_async_context(
-            sole_lease(self._topics, Subscription(group, {topic: Start()}))
+            sole_lease(self._topics, Subscription(group, {topic: Start()}, atomic=True))
         )
         try:
             entry = (await read_progress(self._topics, self._service)).get(self._key)
@@ -87,14 +87,9 @@ class Feed:
             if (found and found.commit) != (self.stored and self.stored.commit):
                 raise RunError(f"another run of group {self._service.group} has taken over")
         assert self._lease
-        outputs, record = (
-            self._pending.outputs,
-            progress_record(self._service, self._key, msgspec.to_builtins(mark)),
-        )
-        atomic = self._project.settings.delivery == "exactly-once"
+        record = progress_record(self._service, self._key, msgspec.to_builtins(mark))
         try:
-            for some in [[*outputs, record]] if atomic else [outputs, [record]]:
-                await self._lease.commit(some, {})
+            await self._lease.commit([*self._pending.outputs, record], {})
         except Unavailable:
             self._lease = None
             await self._held.aclose()

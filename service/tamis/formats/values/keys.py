@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
@@ -67,6 +68,11 @@ def identities(columns: Sequence[Sequence[Any]]) -> Sequence[Hashable | None]:
     return columns[0] if len(columns) == 1 else list(zip(*columns))
 
 
+def by_column(keys: Sequence[Key]) -> list[list[Any]]:
+    """What `zip(*keys)` gives, without an iterator for each key."""
+    return [list(map(itemgetter(position), keys)) for position in range(len(keys[0]) if keys else 0)]
+
+
 def kinds_in(keys: Sequence[Key], position: int) -> list[str]:
     values = list(map(itemgetter(position), keys))
     one_of_each_type = dict(zip(map(type, values), values))
@@ -92,13 +98,14 @@ def check_columns(lookup: str, asked: Sequence[str], known: Collection[str]) -> 
 
 def by_identity(
     rows: Sequence[dict[str, Any]], columns: Sequence[str]
-) -> dict[Hashable, list[dict[str, Any]]]:
+) -> dict[Hashable, Sequence[dict[str, Any]]]:
     """The rows of each key, in their order."""
-    keys = identities([[row.get(column) for row in rows] for column in columns])
-    groups = dict(zip(keys, map(list, zip(rows))))
+    keys = identities([list(map(dict.get, rows, repeat(column))) for column in columns])
+    groups: dict[Hashable, Sequence[dict[str, Any]]] = dict(zip(keys, zip(rows)))
     if len(groups) < len(rows):
-        groups = {key: [] for key in groups}
+        lists: dict[Hashable, list[dict[str, Any]]] = {key: [] for key in groups}
         for key, row in zip(keys, rows):
-            groups[key].append(row)
+            lists[key].append(row)
+        groups.update(lists)
     groups.pop(None, None)
     return groups
