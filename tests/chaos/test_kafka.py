@@ -5,10 +5,14 @@ from contextlib import closing
 
 import pytest
 
+from tamis.records import Place
+from tamis.topics.kafka import wire
+from tamis.topics.kafka.refusals import Code
 from tests.chaos import faults
 from tests.chaos.link import LinkedCluster
 from tests.chaos.storm import Storm
 from tests.support.job import Job
+from tests.support.machine import eventually
 
 pytestmark = pytest.mark.timeout(900)
 SEED = 1
@@ -42,3 +46,16 @@ def test_without_the_fence_a_woken_worker_repeats_records(job, cluster):
     storm = Storm(job, cluster, seed=SEED, workers=2, UNFENCED="1")
     outcome = storm.run([faults.FREEZES["before-begin"]], rate=2000, services=["relay"])
     assert outcome.findings["output"].repeated and not outcome.is_clean, str(outcome)
+
+
+def test_only_a_partitions_leader_serves_a_fetch(job):
+    """A follower that is catching up would call a good offset out of range, which strands the partition."""
+    job.produce("@in", [b"first"])
+    request = wire.FETCH, {Place(job.name("@in"), 0): 0}, 0, 1000, 1000
+
+    async def ask_each_broker(topics):
+        brokers = (await topics._cluster.metadata([])).brokers.values()
+        return [(await topics._cluster.ask(each, *request))[1][0].error for each in brokers]
+
+    refusals = [0, *[Code.NOT_LEADER_OR_FOLLOWER] * 2]
+    eventually(lambda: sorted(job.on_topics(ask_each_broker)) == refusals, "two of three to refuse")

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from tamis.engine import changelog
@@ -51,12 +51,16 @@ class Shift:
         ledger: Ledger,
         *,
         draining: bool,
+        setback: str | None,
     ) -> None:
+        """`setback` is why the last shift could not commit. It stands until this one has, so that a service
+        whose every commit fails does not look ready between its tries."""
         self.lease, self.topics, self.processor, self.thread = lease, topics, processor, thread
         self.plan, self.ledger, self.draining = processor.plan, ledger, draining
         self.inbox, self.pacer, self.outbox = Inbox(), Pacer(), Outbox(lease, self._committed)
         self.processed, self.committed = dict(lease.positions), dict(lease.positions)
         self.restoring: dict[str, tuple[int, int]] | None = {}
+        self._setback = setback
         self._pace = Pace()
         self._paused: set[Place] = set()
         self._ending = False
@@ -137,7 +141,7 @@ class Shift:
     def _is_behind(self) -> bool:
         return any(step.behind for step in self.plan.stateful().values())
 
-    def _lagging(self, positions: dict[Place, int]) -> Collection[Place]:
+    def _lagging(self, positions: dict[Place, int]) -> set[Place]:
         ends = self.lease.ends()
         return {place for place, at in positions.items() if ends.get(place, at + 1) > at} | set(
             self.lease.blocked
@@ -147,7 +151,8 @@ class Shift:
         count = sum(len(cut.messages) for cut in cuts)
         positions = {cut.place: cut.next_offset for cut in cuts}
         lagging = self._lagging(self.processed | positions)
-        moment = Moment(self.processed.keys() | self.lease.blocked.keys(), lagging, self.draining)
+        # Silence that is only this worker's must not pass for an idle partition, and close windows early.
+        moment = Moment(set(self.processed), lagging | self.lease.unheard(), self.draining)
         self._pace = pace = Pace(divisible=count > 1 and not is_probe)
         started = time.monotonic()
         try:
@@ -176,7 +181,7 @@ class Shift:
         self._settled = not self.plan.stores or not (lagging or self._is_behind())
         await self.outbox.add(done, more_coming=self.inbox.ready_size() > 0 or self._has_backlog(lagging))
 
-    def _has_backlog(self, lagging: Collection[Place]) -> bool:
+    def _has_backlog(self, lagging: set[Place]) -> bool:
         """More than the few records that arrive while one batch runs."""
         ends = self.lease.ends()
         return (
@@ -200,7 +205,7 @@ class Shift:
 
     def _committed(self, transaction: Transaction, seconds: float) -> None:
         self.committed |= transaction.positions
-        self._moved = time.monotonic()
+        self._moved, self._setback = time.monotonic(), None
         self.ledger.committed(transaction, seconds)
 
     def describe(self, report: Report) -> None:
@@ -212,7 +217,8 @@ class Shift:
             f"{place} waits at offset {each.offset}: {each.reason}"
             for place, each in self.inbox.waits().items()
         ]
-        report.faults += filter(None, [self.processor.waiting])
+        setback = self._setback if any(report.lag.values()) else None
+        report.faults += filter(None, [self.processor.waiting, setback])
         report.busy = not (self._settled and self.outbox.is_empty)
         for name, step in self.plan.stateful().items():
             report.state[name] = StateSize(

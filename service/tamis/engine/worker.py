@@ -114,15 +114,21 @@ class Worker:
         log.info(
             "service %s reads %d partition%s of %s", self.name, count, "s" * (count != 1), ", ".join(sources)
         )
-        self._fault = None
+        setback, self._fault = self._fault if self._unconfirmed else None, None
         self._shift = shift = Shift(
-            lease, self.catalog.topics, self.processor, self._thread, self.ledger, draining=self.until_idle
+            lease,
+            self.catalog.topics,
+            self.processor,
+            self._thread,
+            self.ledger,
+            draining=self.until_idle,
+            setback=setback,
         )
         try:
             await shift.work(lambda: first_of(self.stop.wait(), self._other_sources(sources)))
         finally:
-            self._shift, self._unconfirmed = None, not shift.outbox.is_empty
             await lease.release()
+            self._shift, self._unconfirmed = None, not shift.outbox.is_empty
 
     async def _other_sources(self, sources: dict[str, Start]) -> None:
         """Returns when a pattern matches other topics than before."""

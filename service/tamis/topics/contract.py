@@ -7,7 +7,7 @@ password, a missing ACL) is a `RunError` that says which. Readers see committed 
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -177,6 +177,9 @@ class Lease(Protocol):
 
     def ends(self) -> Mapping[Place, int]:
         """The readable end of each partition as last heard, paused ones too. No I/O."""
+
+    def unheard(self) -> Set[Place]:
+        """The partitions whose ends are old news, as after a freeze. They may have records waiting."""
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         """Publish the outputs and store the next offsets to read: all or nothing, and only while the

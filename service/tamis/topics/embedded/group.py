@@ -1,7 +1,7 @@
 """A group on embedded topics: one member, which owns every partition."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from sqlite3 import Connection
 from typing import TextIO
 
@@ -45,6 +45,9 @@ class EmbeddedLease:
 
     def ends(self) -> Mapping[Place, int]:
         return self._reader.ends
+
+    def unheard(self) -> Set[Place]:
+        return set()  # every poll reads the ends
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         self._check_held()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Coroutine, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ _WAIT_MS_WITH_PAUSED = 50  # a resumed partition has to wait for the fetch that 
 _FETCH_SECONDS = 15.0
 _BACKOFF_SECONDS = 0.1
 _ENDS_SECONDS = 1.0
+_FRESH_SECONDS = 1.5
 
 
 class _Piece(NamedTuple):
@@ -48,6 +50,7 @@ class Fetcher:
         self.out_of_range: dict[Place, int] = {}
         self._cluster = cluster
         self._next = dict(starts)  # in the order of their turns
+        self._asked = dict.fromkeys(ends, time.monotonic())  # when the question was put that gave each end
         self._paused: set[Place] = set()
         self._leader: dict[Place, Address | None] = {}
         self._leader_count = 1
@@ -74,6 +77,10 @@ class Fetcher:
         finally:
             timer.cancel()
         return chunks
+
+    def unheard(self) -> set[Place]:
+        oldest = time.monotonic() - _FRESH_SECONDS
+        return {place for place, asked in self._asked.items() if asked < oldest}
 
     def wake(self) -> None:
         self._woken = True
@@ -193,6 +200,7 @@ class Fetcher:
         wait_ms = _WAIT_MS_WITH_PAUSED if self._paused else _WAIT_MS
         total = AHEAD_BYTES // self._leader_count
         each = max(_PARTITION_BYTES // 4, min(_PARTITION_BYTES, 4 * total // len(offsets)))
+        asked = time.monotonic()
         try:
             code, parts = await self._cluster.ask(
                 leader, wire.FETCH, offsets, wait_ms, total, each, timeout=_FETCH_SECONDS
@@ -205,6 +213,7 @@ class Fetcher:
             if part.error:
                 self._refused(part, offsets[part.place])
             else:
+                self._heard(part.place, part.stable_end, asked)
                 self._accept(part, offsets[part.place], framing=48 * len(parts))
         return not any(part.error for part in parts)
 
@@ -221,11 +230,12 @@ class Fetcher:
             except Unavailable as error:
                 self._report([part.place], str(error))
 
+    def _heard(self, place: Place, end: int, asked: float) -> None:
+        self.trouble.pop(place, None)
+        self.ends[place], self._asked[place] = max(end, self.ends[place]), asked
+
     def _accept(self, part: wire.Fetched, offset: int, framing: int) -> None:
         place = part.place
-        self.trouble.pop(place, None)
-        if part.stable_end > self.ends[place]:
-            self.ends[place] = part.stable_end
         if not part.records or self._next[place] != offset:  # it was rewound, or another leader answered
             return
         try:
@@ -248,14 +258,14 @@ class Fetcher:
             if places := [
                 place for place, its in self._leader.items() if its == leader and place not in fetched
             ]:
+                asked = time.monotonic()
                 try:
                     ends = await list_offsets(self._cluster, leader, places, LATEST)
                 except Unavailable as error:
                     self._report(places, str(error))
                     continue
                 for place, end in ends.items():
-                    self.trouble.pop(place, None)
-                    self.ends[place] = max(end, self.ends[place])
+                    self._heard(place, end, asked)
 
 
 def _raising(error: RunError) -> Iterator[Chunk]:

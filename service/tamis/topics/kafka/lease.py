@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 from tamis.errors import TamisError, Unavailable
 from tamis.records import Output, Place
@@ -62,6 +62,9 @@ class KafkaLease:
 
     def ends(self) -> Mapping[Place, int]:
         return self._fetcher.ends
+
+    def unheard(self) -> Set[Place]:
+        return self._fetcher.unheard()
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         self._check_alive()

@@ -165,7 +165,7 @@ def _encode_fetch(offsets: Mapping[Place, int], wait_ms: int, total_bytes: int, 
     # From a consumer (-1), one byte is enough, outside any fetch session (0, -1).
     head = _FETCH.pack(-1, wait_ms, 1, total_bytes, _READ_COMMITTED, 0, -1, len(topics))
     body = (_string(topic) + _INT32.pack(len(rows)) + b"".join(rows) for topic, rows in topics)
-    return [head, *body, _INT32.pack(0) + _string("")]
+    return [head, *body, _INT32.pack(0)]
 
 
 def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
@@ -182,10 +182,11 @@ def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
             if aborts > 0:
                 aborted = list(struct.iter_unpack(">qq", body[at : at + 16 * aborts]))
                 at += 16 * aborts
-            start = at + 8  # past the preferred replica and the length
-            at = start + max(0, _INT32.unpack_from(body, at + 4)[0])
+            start = at + _INT32.size
+            at = start + max(0, _INT32.unpack_from(body, at)[0])
             parts.append(Fetched(Place(topic, partition), code, stable_end, aborted, body[start:at]))
     return error, parts
 
 
-FETCH = Api("Fetch", 1, 11, _encode_fetch, _decode_fetch)
+# From version 11 on a follower answers too, and one that is catching up calls a good offset out of range.
+FETCH = Api("Fetch", 1, 10, _encode_fetch, _decode_fetch)
