@@ -51,11 +51,11 @@ class Outcome:
 class Storm:
     """Without a cluster it runs one worker on embedded topics."""
 
-    def __init__(self, job, cluster=None, *, seed, workers=3, say=lambda _: None, **env):
+    def __init__(self, job, cluster=None, *, seed, say=lambda _: None, **env):
         self.job, self.cluster, self.dice, self.say = job, cluster, random.Random(seed), say
         self.fleet, self.size = (
             Fleet(job, cluster.links if cluster else [None], **env),
-            workers if cluster else 1,
+            3 if cluster else 1,
         )
         self.outcome = Outcome()
         self._mending, self._broker = [], None
@@ -82,6 +82,9 @@ class Storm:
         return self.outcome
 
     def _deal(self, fault, service, background):
+        for each in self._mending:
+            if each.done():
+                each.result()
         turn, dice = self.dice.randrange(12), random.Random(self.dice.random())
         if fault.is_of_broker and self._broker:
             self._broker.result()

@@ -43,8 +43,8 @@ def test_no_fault_loses_repeats_or_reorders_a_record(job, cluster):
 
 
 def test_without_the_fence_a_woken_worker_repeats_records(job, cluster):
-    storm = Storm(job, cluster, seed=SEED, workers=2, UNFENCED="1")
-    outcome = storm.run([faults.FREEZES["before-begin"]], rate=2000, services=["relay"])
+    storm = Storm(job, cluster, seed=SEED, UNFENCED="1")
+    outcome = storm.run([faults.FREEZES["before-begin"]] * 2, rate=2000, services=["relay"])
     assert outcome.findings["output"].repeated and not outcome.is_clean, str(outcome)
 
 

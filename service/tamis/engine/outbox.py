@@ -10,13 +10,17 @@ from tamis.steps.stateful.clock import now_ms
 from tamis.topics.contract import Lease
 
 _GROUP_SECONDS = 0.2
-_GROUP_BYTES = 4 << 20
+_FEWEST_BYTES, _MOST_BYTES = 256 << 10, 4 << 20
+_COMMIT_SECONDS = 2.0
 
 
 class Outbox:
+    """Transactions start small, and grow while they stay well inside their timeout. On a slow link, or under a
+    quota, one of full size would time out again and again."""
+
     def __init__(self, lease: Lease, committed: Callable[[Transaction, float], None]) -> None:
         self._lease, self._committed = lease, committed
-        self._pending = Transaction()
+        self._pending, self._room = Transaction(), _FEWEST_BYTES
         self._has_work, self._is_due, self._has_room, self._is_empty = (asyncio.Event() for _ in range(4))
         self._has_room.set()
         self._is_empty.set()
@@ -25,13 +29,17 @@ class Outbox:
     def is_empty(self) -> bool:
         return self._is_empty.is_set()
 
+    def weigh(self, size: int) -> int:
+        """What so many bytes amount to, counted against a transaction of full size."""
+        return size * _MOST_BYTES // self._room
+
     async def add(self, done: Transaction, *, more_coming: bool) -> None:
         """With `more_coming` the commit may wait a little, to serve many batches. Waits while the outbox is full."""
         if done:
             self._pending.absorb(done)
             self._has_work.set()
             self._is_empty.clear()
-        if self._pending.size >= _GROUP_BYTES:
+        if self._pending.size >= self._room:
             self._has_room.clear()
         if self._pending and not (more_coming and self._has_room.is_set()):
             self._is_due.set()
@@ -60,4 +68,8 @@ class Outbox:
         self._has_room.set()
         started = time.monotonic()
         await self._lease.commit(transaction.records(now_ms()), transaction.positions)
-        self._committed(transaction, time.monotonic() - started)
+        seconds = time.monotonic() - started
+        self._committed(transaction, seconds)
+        if seconds > _COMMIT_SECONDS or 2 * transaction.size > self._room:
+            fitting = int(transaction.size * _COMMIT_SECONDS / max(seconds, _COMMIT_SECONDS / 8))
+            self._room = max(_FEWEST_BYTES, min(fitting, _MOST_BYTES))

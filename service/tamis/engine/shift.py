@@ -174,7 +174,7 @@ class Shift:
                 self.pacer.start_over()
             return
         if not is_probe:
-            self.pacer.observe(count, time.monotonic() - started, pace.excused, done.size)
+            self.pacer.observe(count, time.monotonic() - started, pace.excused, self.outbox.weigh(done.size))
         self.inbox.remove(cuts)
         self.processed |= positions
         done.positions = positions
