@@ -14,7 +14,8 @@ class Pacer:
     calls need the records.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = _MAX_RECORDS) -> None:
+        self._most = most
         self.records = 1
         self.bytes = _QUICK_BYTES
 
@@ -24,6 +25,6 @@ class Pacer:
     def observe(self, count: int, seconds: float, excused: float, output: int) -> None:
         if count:
             load = max((seconds - excused) / _TARGET_SECONDS, output / _TARGET_OUTPUT, 1e-9)
-            most = min(_MAX_RECORDS, max(self.records, 4 * count))
+            most = min(self._most, max(self.records, 4 * count))
             self.records = max(1, min(int(count / load), most))
             self.bytes = _QUICK_BYTES if seconds < _QUICK_SECONDS else _SLOW_BYTES

@@ -6,6 +6,7 @@ key is what is being read, and the value is a JSON object with `version` and the
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from tamis.dataflow.model import Service
@@ -38,7 +39,7 @@ async def sole_lease(topics: Topics, subscription: Subscription) -> AsyncIterato
         raise RunError(f"group {subscription.group} is running; stop it, or wait for it to end")
     if all(name.endswith(".progress") for name in subscription.sources):
         await topics.forget(subscription.group)  # its offsets mean nothing, so their expiry must not stop it
-    member = await topics.join(subscription)
+    member = await topics.join(replace(subscription, atomic=True))
     try:
         lease = await member.lease()
         try:
