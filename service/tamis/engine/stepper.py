@@ -12,13 +12,15 @@ from tamis.steps.batch import Fork
 from tamis.steps.signals import Pace, Smaller, Wait
 
 T = TypeVar("T")
+MAX_RECORDS = 25_000
+"""Nobody waits for a single record here, and a database spends less on each key of a longer list."""
 
 
 class Stepper:
     """It blocks. There is no other partition to turn to, so a wait is sat out, for a minute at most."""
 
     def __init__(self) -> None:
-        self._pacer = Pacer()
+        self._pacer = Pacer(MAX_RECORDS)
 
     def batches(
         self, fork: Fork, process: Callable[[Fork, Pace], T], size: Callable[[T], int]

@@ -17,8 +17,15 @@ _MASK = "\0"
 """Stands for the value in the validator's messages."""
 _MOST_FAULTS = 5
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_NESTED = ["items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties", "unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"]
-_RULES = ["type", "enum", "const", "required", "format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems", "minContains", "maxContains", "minProperties", "maxProperties", "dependentRequired", "dependencies"]
+_NESTED = (
+    "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties",
+    "unevaluatedProperties", "propertyNames", "allOf", "anyOf", "oneOf", "not", "if", "then", "else",
+)  # fmt: skip
+_RULES = (
+    "type", "enum", "const", "required", "format", "pattern", "minimum", "maximum", "exclusiveMinimum",
+    "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems", "uniqueItems",
+    "minContains", "maxContains", "minProperties", "maxProperties", "dependentRequired", "dependencies",
+)  # fmt: skip
 
 
 def _is_web_address(text: str) -> bool:

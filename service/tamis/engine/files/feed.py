@@ -68,7 +68,7 @@ class Feed:
         if self._project.settings.brokers and await self._topics.is_running(group):
             raise Unavailable(f"group {group} is running (a killed run counts until its session ends)")
         lease = await self._held.enter_async_context(
-            sole_lease(self._topics, Subscription(group, {topic: Start()}, atomic=True))
+            sole_lease(self._topics, Subscription(group, {topic: Start()}))
         )
         try:
             entry = (await read_progress(self._topics, self._service)).get(self._key)

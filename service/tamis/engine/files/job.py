@@ -23,7 +23,7 @@ from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet, end_names
 from tamis.engine.processor import Processor
 from tamis.engine.run import Run, run
-from tamis.engine.stepper import Stepper
+from tamis.engine.stepper import MAX_RECORDS, Stepper
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Transaction, Work
 from tamis.errors import RecordError
@@ -212,7 +212,7 @@ def _batches(reader: Reader, after: int) -> Iterator[Rows]:
     """Only the first can meet an outage."""
 
     def start() -> Iterator[Rows]:
-        batches = reader.batches(after=after)
+        batches = reader.batches(after=after, rows=MAX_RECORDS)
         return chain(list(islice(batches, 1)), batches)
 
     return patiently(start)
