@@ -53,17 +53,14 @@ class Storm:
 
     def __init__(self, job, cluster=None, *, seed, say=lambda _: None, **env):
         self.job, self.cluster, self.dice, self.say = job, cluster, random.Random(seed), say
-        self.fleet, self.size = (
-            Fleet(job, cluster.links if cluster else [None], **env),
-            3 if cluster else 1,
-        )
+        self.fleet = Fleet(job, cluster.links if cluster else [None], **env)
         self.outcome = Outcome()
         self._mending, self._broker = [], None
 
     def run(self, faults, *, rate, at_least=None, services=load.SERVICES):
         """Deals all `faults`, or stops at the first that makes `at_least` so many faults and records."""
         load.set_up(self.job)
-        for _ in range(self.size):
+        for _ in range(3 if self.cluster else 1):
             self.fleet.add()
         for each in self.fleet.workers:
             each.running.ready()
