@@ -61,6 +61,7 @@ class Tamis:
     name: str
     steps: list
     flags: tuple = ()
+    converter: str | None = None
 
     def start(self, run):
         service = {
@@ -71,7 +72,8 @@ class Tamis:
         }
         topics = {"input": {"name": run.source.name}, "output": {"name": run.sink}}
         variables = {"TAMIS_BROKERS": run.lab.brokers, "TAMIS_HTTP_PORT": "0"}
-        return start_tamis(run.lab, self.name, service, *self.flags, variables=variables, topics=topics)
+        sections = {"topics": topics, "config": {"converter": self.converter}}
+        return start_tamis(run.lab, self.name, service, *self.flags, variables=variables, **sections)
 
     def stop(self, run):
         run.process.stop()

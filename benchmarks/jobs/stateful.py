@@ -1,4 +1,4 @@
-"""State over 100,000 keys, exactly once. Kafka Streams has in-memory stores and never parses the value."""
+"""State over 100,000 keys, exactly once. Both keep it in memory, and neither parses the value."""
 
 from benchmarks.contenders import STREAMS, Tamis
 from benchmarks.race import race, standings
@@ -24,5 +24,5 @@ def window(lab):
 
 def _against_streams(lab, job, step):
     # After 450,000 records every key has state, some has expired, and a window has closed.
-    results = race(lab, job, lab.events, [Tamis("tamis", [step]), STREAMS], settle=1, least=450_000)
+    results = race(lab, job, lab.events, [Tamis("tamis", [step], converter="raw"), STREAMS], settle=1, least=450_000)
     return standings(job, results, {("tamis", STREAMS.name): 2})

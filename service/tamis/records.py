@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import marshal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, NamedTuple, Protocol, TypeVar
@@ -61,6 +62,19 @@ class Output:
     timestamps: Sequence[int]
     lanes: Sequence[int]
     partition: int | None = None
+
+    def weight(self) -> int:
+        """About how much memory it holds."""
+        size = sum(map(len, filter(None, self.values))) + sum(map(len, filter(None, self.keys)))
+        return size + sum(map(headers_bound, filter(None, self.headers))) + RECORD_WEIGHT * len(self.keys)
+
+
+RECORD_WEIGHT = 100
+
+
+def headers_bound(headers: Headers) -> int:
+    """No less than they take on the wire. Marshalling them is the quickest way to add up their lengths."""
+    return len(marshal.dumps(headers, 2)) + 5 * len(headers)
 
 
 class Tombstone(enum.Enum):

@@ -11,14 +11,15 @@ from urllib.parse import quote, quote_plus
 _SECRET_NAME = re.compile(r"passw|secret|token|credential|salt|(?:^|[_-]|api|access|private)key$", re.I)
 _URL_PASSWORD = re.compile(r"(?<=://)([^\s/:@]*):([^\s/]+)@")
 _SHORTEST = 4  # masking a shorter text would garble messages and hide nothing
-_known: set[str] = set()
+_known: list[str] = []  # the longest first, as one may hold another
 
 
 def remember(secret: str) -> None:
     """Mask this text from now on, also where it is quoted for a URL, JSON or `repr`."""
     if len(secret) >= _SHORTEST:
         escaped = repr(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
-        _known.update((secret, quote(secret, safe=""), quote_plus(secret), *escaped))
+        forms = {*_known, secret, quote(secret, safe=""), quote_plus(secret), *escaped}
+        _known[:] = sorted(forms, key=len, reverse=True)
 
 
 def remember_named(values: Mapping[str, object]) -> None:
@@ -35,6 +36,6 @@ def remember_named(values: Mapping[str, object]) -> None:
 
 def scrub(text: str) -> str:
     text = _URL_PASSWORD.sub(r"\1:***@", text) if "://" in text else text
-    for secret in sorted(_known, key=len, reverse=True):
+    for secret in _known:
         text = text.replace(secret, "***")
     return text

@@ -8,6 +8,8 @@ import base64
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from tamis.errors import RecordError, RunError
@@ -21,10 +23,12 @@ from tamis.topics.contract import TopicInfo, record_size
 
 FORMAT_VERSION = 1
 _MAX_ERROR = 2000
-_TEXT_FIELDS = ("group", "step", "error", "raised_at", "entry", "source", "form", "omitted", "key_json")
+_USUAL_FIELDS = ("group", "step", "raised_at", "entry", "source", "form", "omitted")
+_TEXT_FIELDS = (*_USUAL_FIELDS, "error", "key_json")
+_usual = attrgetter(*_USUAL_FIELDS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Letter:
     """A record as it was at the start of the segment `entry`, and why it got no further."""
 
@@ -77,7 +81,9 @@ def raised_at(error: BaseException) -> str:
     return f"{'run' if file.startswith('<tamis_run') else file.rpartition('/')[2]}:{line}" if file else ""
 
 
-def write_letter(group: str, entry: str, fork: Fork, row: int, step: str, error: BaseException) -> Letter:
+def write_letter(
+    group: str, entry: str, fork: Fork, row: int, step: str, error: BaseException, where: str
+) -> Letter:
     old, payload, form = fork.messages[row], fork.payloads[row], "source"
     if not fork.original:
         form = "json"
@@ -96,46 +102,60 @@ def write_letter(group: str, entry: str, fork: Fork, row: int, step: str, error:
     message = PlainMessage(
         None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
     )
-    text, where = error_text(error), raised_at(error)
+    text = error_text(error)
     return Letter(message, fork.places[row], group, step, text, entry, fork.source, form, where, "", key_json)
+
+
+def _header(name: str, value: object) -> tuple[str, bytes]:
+    return f"tamis.{name}", str(value).encode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=256)
+def _usual_headers(place: Place, *texts: str) -> Headers:
+    """Those that are the same for many letters, which are made by the thousand when all records fail."""
+    own = [("version", FORMAT_VERSION), *zip(_USUAL_FIELDS, texts), *zip(place._fields, place)]
+    return [_header(name, value) for name, value in own if value != ""]
 
 
 def _headers(letter: Letter) -> Headers:
     message = letter.message
-    own = {"version": FORMAT_VERSION, **{name: getattr(letter, name) for name in _TEXT_FIELDS}}
-    own |= {"topic": letter.place.topic, "partition": letter.place.partition}
-    own |= {"offset": message.offset, "timestamp": message.timestamp}
-    return message.headers + [
-        (f"tamis.{name}", str(value).encode(errors="backslashreplace"))
-        for name, value in own.items()
-        if value != ""
+    return [
+        *message.headers,
+        *_usual_headers(letter.place, *_usual(letter)),
+        ("tamis.offset", b"%d" % message.offset),
+        ("tamis.timestamp", b"%d" % message.timestamp),
+        ("tamis.error", letter.error.encode(errors="backslashreplace")),
+        *([_header("key_json", letter.key_json)] if letter.key_json else ()),
     ]
 
 
-def _fitted(letter: Letter, limit: int) -> tuple[PlainMessage, Headers]:
+def _shortened(letter: Letter, limit: int) -> Letter:
     """A letter that is too large loses its value, then its headers and key, and only points to its origin."""
-    message = letter.message
-    for omitted, smaller in (
-        ("", message),
-        ("value", message._replace(value=b"")),
-        ("value, headers, key", message._replace(value=b"", headers=[], key=None)),
-    ):
-        shorter = replace(letter, message=smaller, omitted=omitted) if omitted else letter
-        if smaller.key is None:
-            shorter = replace(shorter, key_json="", error=letter.error[: limit // 4])
-        if record_size(smaller.key, smaller.value, headers := _headers(shorter)) <= limit:
-            break
-    return smaller, headers
+    shorter = replace(letter, message=letter.message._replace(value=b""), omitted="value")
+    if record_size(letter.message.key, None, _headers(shorter)) <= limit:
+        return shorter
+    bare = shorter.message._replace(headers=[], key=None)
+    return replace(
+        letter, message=bare, omitted="value, headers, key", key_json="", error=letter.error[: limit // 8]
+    )
+
+
+def _output(letters: Sequence[Letter], topic: str) -> Output:
+    """They carry the time of writing, so that no retention rule takes an old record's letter for old."""
+    keys, values = [each.message.key for each in letters], [each.message.value for each in letters]
+    times, lanes = [time.time_ns() // 1_000_000] * len(letters), [each.place.partition for each in letters]
+    return Output(topic, keys, values, list(map(_headers, letters)), times, lanes)
 
 
 def as_output(letters: Sequence[Letter], topic: TopicInfo) -> Output:
-    """They carry the time of writing, so that no retention rule takes an old record's letter for old."""
-    messages, headers = zip(*(_fitted(each, topic.max_record_bytes) for each in letters))
-    keys, values = [each.key for each in messages], [each.value for each in messages]
-    times = [time.time_ns() // 1_000_000] * len(letters)
-    output = Output(topic.name, keys, values, headers, times, [each.place.partition for each in letters])
-    for index, reason in topic.misfits(output).items():
-        raise RunError(f"the dead letter for {letters[index].origin} cannot be written: {reason}")
+    output = _output(letters, topic.name)
+    if unfit := topic.misfits(output):
+        limit = topic.max_record_bytes
+        output = _output(
+            [_shortened(each, limit) if i in unfit else each for i, each in enumerate(letters)], topic.name
+        )
+        for index, reason in topic.misfits(output).items():
+            raise RunError(f"the dead letter for {letters[index].origin} cannot be written: {reason}")
     return output
 
 

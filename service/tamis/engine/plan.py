@@ -6,7 +6,7 @@ the unit of copying, of dead letters and of replay.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tamis.dataflow.model import Service, Source, TopicSink, TopicSource, label_of
@@ -16,6 +16,7 @@ from tamis.engine.toolbox import Toolbox
 from tamis.formats.converters import Converter
 from tamis.state.store import Store
 from tamis.steps.base import OnError, Operator, Step, Tools
+from tamis.steps.functions.one_pass import OnePass, leading
 from tamis.steps.stateful.memory import StatefulStep
 
 
@@ -34,6 +35,8 @@ class Segment:
     stages: Sequence[Stage]
     branches: Sequence["Segment"] = ()
     outlet: Outlet | None = None
+    passes: Mapping[int, OnePass] = field(default_factory=dict)
+    """By the index of their first stage."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Plan:
     segments: dict[str, Segment] = field(default_factory=dict)
     stores: dict[str, Store] = field(default_factory=dict)
     """By step, in the order in which records meet the steps."""
+    last_ns: dict[str, int] = field(default_factory=dict)
+    """How long each step took when it last ran alone. The time of a pass is shared out by that."""
 
     def inlet_for(self, topic: str) -> Inlet | None:
         """A source that names the topic comes before one whose pattern matches it."""
@@ -147,5 +152,12 @@ def _segment(plan: Plan, entry: str, operators: Sequence[Operator], outlet: Outl
         branches = [_segment(plan, each.name, each.sink.transforms, each) for each in plan.outlets]
     elif isinstance(outlet.sink, TopicSink) and outlet.sink.route and not entry.startswith("route:"):
         branches = [_segment(plan, f"route:{outlet.name.removeprefix('sink:')}", [], outlet)]
-    plan.segments[entry] = Segment(entry, stages, branches, None if branches else outlet)
+    plan.segments[entry] = Segment(entry, stages, branches, None if branches else outlet, _passes(stages))
     return plan.segments[entry]
+
+
+def _passes(stages: Sequence[Stage]) -> dict[int, OnePass]:
+    steps = [each.step for each in stages]
+    calls_function = [getattr(each.operator, "function", None) is not None for each in stages]
+    starts = [index for index in range(len(steps)) if index == 0 or not calls_function[index - 1]]
+    return {index: found for index in starts if (found := leading(steps[index:], calls_function[index:]))}

@@ -17,7 +17,7 @@ from tamis.engine.run import Observer, Run, run, undo
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Transaction, Work
 from tamis.errors import RecordError, RunError, Unavailable
-from tamis.records import Place
+from tamis.records import RECORD_WEIGHT, Place
 from tamis.steps.batch import Fork
 from tamis.steps.signals import Pace
 from tamis.steps.stateful.memory import Moment
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 PATIENCE_SECONDS = 60.0
 """How long a run that is meant to end waits out an outage."""
-_RECORD_OVERHEAD = 100
 
 
 class Processor:
@@ -69,8 +68,8 @@ class Processor:
         except BaseException:
             undo(self.plan)
             raise
-        for output in (*(each.output for each in work.deliveries), *done.outputs[len(work.deliveries) :]):
-            done.size += sum(map(len, filter(None, output.values))) + _RECORD_OVERHEAD * len(output.values)
+        outside = [each.output for each in work.deliveries if not each.outlet.topic]
+        done.size = sum(each.weight() for each in (*done.outputs, *outside))
         self._settle_state(done)
         return done
 
@@ -127,9 +126,7 @@ class Processor:
             for partition, table in store.tables.items():
                 if (changes := table.settle()) and not service.is_finite:
                     done.changes[Place(changelog_topic(service, name), partition)] = changes
-                    done.size += sum(map(len, filter(None, changes.values()))) + _RECORD_OVERHEAD * len(
-                        changes
-                    )
+                    done.size += sum(map(len, filter(None, changes.values()))) + RECORD_WEIGHT * len(changes)
 
     def _all_writers(self) -> list[Writer]:
         return [*self.writers.values(), *filter(None, [self.letter_file])]

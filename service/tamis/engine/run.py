@@ -1,6 +1,7 @@
 """The one interpreter: takes a batch through a plan. It writes nothing."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, repeat
@@ -14,6 +15,7 @@ from tamis.errors import RunError, Unavailable
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import Message, Place
 from tamis.steps.batch import Batch, Failure, Failures, Fork
+from tamis.steps.functions.one_pass import OnePass
 from tamis.steps.metadata import key_of
 from tamis.steps.signals import Again, Pace, Smaller, Wait
 from tamis.steps.stateful.memory import Moment
@@ -97,8 +99,15 @@ class Run:
         batch = Batch(fork, self.pace, process_tombstones=self.tombstones == "process")
         if segment.entry == fork.source:
             self._admit(batch)
-        for stage in segment.stages:
-            self._stage(stage, batch, ends=stage is segment.stages[-1] and not segment.outlet)
+        done = 0
+        while done < len(stages := segment.stages):
+            one_pass = None if self.observer else segment.passes.get(done)
+            if one_pass and one_pass.suits(batch):
+                self._pass(one_pass, stages[done : done + len(one_pass.steps)], batch)
+                done += len(one_pass.steps)
+            else:
+                self._stage(stages[done], batch, ends=done == len(stages) - 1 and not segment.outlet)
+                done += 1
         if segment.outlet:
             self._deliver(segment.outlet, self._for_routing(batch) if routes else batch, segment.entry)
             return
@@ -121,8 +130,6 @@ class Run:
                     self.segment(self.plan.segments[f"after:{name}"], fork)
                 except Wait as wait:  # these records wait in state, not in a partition
                     raise Unavailable(wait.reason) from None
-            if moment.final and step.behind:
-                break  # the input of the steps after it has not ended yet
 
     def _admit(self, batch: Batch) -> None:
         fork = batch.fork
@@ -145,7 +152,8 @@ class Run:
             step.apply(batch)
             if ends:
                 batch.freeze()
-            tally[name, "ns"] += time.perf_counter_ns() - started
+            self.plan.last_ns[name] = took = time.perf_counter_ns() - started
+            tally[name, "ns"] += took
             failed = sum(each.step == name for each in batch.failures[failures:])
             count -= len(batch.failures) - failures - failed  # these could not be decoded, and never came in
             out = len(batch) + len(batch.deletes) - deletes
@@ -156,6 +164,21 @@ class Run:
             self.observer.after(stage, batch)
         if (step.rekeys or step.stops_tombstones) and self.tombstones != "forward":
             self._drop_tombstones(batch, deletes, name)
+
+    def _pass(self, one_pass: OnePass, stages: Sequence[Stage], batch: Batch) -> None:
+        started = time.perf_counter_ns()
+        counts = one_pass.apply(batch)
+        took, batch.step = time.perf_counter_ns() - started, stages[-1].name
+        weights = [self.plan.last_ns.get(stage.name, 0) + 1 for stage in stages]
+        for stage, (taken, out, failed), weight in zip(stages, counts, weights):
+            counted = {
+                "in": taken,
+                "out": out,
+                "dropped": taken - out - failed,
+                "ns": took * weight // sum(weights),
+            }
+            for what, number in counted.items():
+                self.work.tally[stage.name, what] += number
 
     def _drop_tombstones(self, batch: Batch, count: int, step: str) -> None:
         """The first `count` of those that wait in the batch."""
@@ -203,23 +226,28 @@ class Run:
 
     def reject(self, entry: str, fork: Fork, failures: Sequence[Failure]) -> None:
         """Deal with each failure as its step's `on_error` says."""
-        work = self.work
+        work, group = self.work, str(self.plan.service.group)
+        counts = Counter(each.step for each in failures)
+        policies = {step: self.plan.policy(step) for step in counts}
         for row, step, error in sorted(failures, key=attrgetter("row")):
-            policy = self.plan.policy(step)
-            origin = f"{fork.places[row]}:{fork.messages[row].offset}"
-            trouble = Trouble(step, cause_of(error), raised_at(error), policy)
+            trouble = Trouble(step, cause_of(error), raised_at(error), policy := policies[step])
             if policy == "dead-letter" or self.observer:
-                letter = write_letter(str(self.plan.service.group), entry, fork, row, step, error)
-                work.letters += [letter] * (policy == "dead-letter")
+                letter = write_letter(group, entry, fork, row, step, error, trouble.raised_at)
+                if policy == "dead-letter":
+                    work.letters.append(letter)
                 if self.observer:
                     self.observer.failed(letter, policy)
+            origin = f"{fork.places[row]}:{fork.messages[row].offset}"
             if policy == "stop":
                 if self.pace.divisible:
                     raise Smaller  # so that all before it is committed
                 raise RunError(f"stopped at {origin}: {described(trouble)}, and `on_error` is stop")
             work.troubles.setdefault(trouble, []).append(origin)
-            work.tally[step, "failed"] += 1
-            work.tally[step, "dead" if policy == "dead-letter" else "dropped"] += 1
+        for each in failures:
+            each.error.__traceback__ = None  # its frames and the batch would keep each other alive
+        for step, count in counts.items():
+            work.tally[step, "failed"] += count
+            work.tally[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
 
 
 def described(trouble: Trouble) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import accumulate, filterfalse
+from itertools import accumulate, filterfalse, repeat
 from typing import Any, Self
 
 import msgspec
@@ -59,13 +59,15 @@ def _finite_stand_in(value: Any) -> Any:
 
 
 _decode = msgspec.json.Decoder(float_hook=number).decode
-_encode = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
+_decode_rounding = msgspec.json.Decoder().decode
+encode_unchecked = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_finite_stand_in).encode
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_TOO_MANY_DIGITS = b"0" * 4299  # Python reads no longer integer
+_MAX_DIGITS = 4299  # Python reads no longer integer
+_ZEROS = b"0" * _MAX_DIGITS
 _KINDS: dict[type, str] = {
     dict: "an object",
     list: "an array",
@@ -80,13 +82,24 @@ _KINDS: dict[type, str] = {
 _ENCODE_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
 
 
-def check_depth(payload: bytes) -> None:
-    if payload.count(b"[") + payload.count(b"{") <= MAX_DEPTH:
-        return
+def _is_too_deep(payload: bytes) -> bool:
+    if len(payload) <= MAX_DEPTH or _openings(payload) <= MAX_DEPTH:
+        return False
     marks = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     changes = memoryview(outside_strings.translate(_DEPTH_CHANGE)).cast("b")
-    if max(accumulate(changes), default=0) > MAX_DEPTH:
+    return max(accumulate(changes), default=0) > MAX_DEPTH
+
+
+def _openings(payload: bytes) -> int:
+    """`count` looks at each byte, while `replace` leaps from one find to the next, many times as fast."""
+    if len(payload) < 1000:
+        return payload.count(b"[") + payload.count(b"{")
+    return 2 * len(payload) - len(payload.replace(b"[", b"")) - len(payload.replace(b"{", b""))
+
+
+def check_depth(payload: bytes) -> None:
+    if _is_too_deep(payload):
         raise RecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
 
 
@@ -118,29 +131,29 @@ def decode_all(payloads: Sequence[bytes]) -> list[Any]:
 def encode(value: Any) -> bytes:
     """Raises RecordError."""
     try:
-        payload = _encode(value)
+        payload = encode_unchecked(value)
     except RecursionError:
         raise RecordError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep") from None
     except _ENCODE_ERRORS as error:
         raise RecordError(f"cannot be written as JSON: {error}") from None
     check_depth(payload)
-    if b"null" in payload and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
+    if payload.find(b"null") >= 0 and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
         raise RecordError(f"{path} is NaN or infinite, which JSON cannot hold")
     return payload
 
 
 def encode_all(values: Sequence[Any]) -> list[bytes]:
     """What `encode` gives for each. If any is faulty this raises some Exception: ask `encode` which."""
-    payloads = list(map(_encode, values))
+    payloads = list(map(encode_unchecked, values))
     check_depths(payloads)
-    if b"null" in b"".join(payloads) and _may_hold_non_finite(values):
+    if max(map(bytes.find, payloads, repeat(b"null")), default=-1) >= 0 and _may_hold_non_finite(values):
         return list(map(encode, values))
     return payloads
 
 
 def encode_scalars(values: Sequence[str | int | None]) -> list[bytes]:
     """Raises ValueError for text that is not valid Unicode, or an integer too long to write."""
-    return list(map(_encode, values))
+    return list(map(encode_unchecked, values))
 
 
 def _may_hold_non_finite(value: Any) -> bool:
@@ -166,20 +179,57 @@ def _find_non_finite(value: Any, path: str) -> str | None:
     return next(filter(None, (_find_non_finite(child, where) for where, child in children)), None)
 
 
-def decode_parts(decoder: Callable[[bytes], Any], payloads: Sequence[bytes]) -> list[Any]:
-    """Decode with a typed decoder, and raise some Exception unless `decode` would take every payload too.
-
-    A typed decoder checks the syntax of the fields that it skips, but not their UTF-8 or their digits.
-    """
+def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
+    """Whether a bare decoder may be trusted with these: none is nested too deeply, and, if the decoder is
+    `skipping` fields, none has an integer that is too long. Such a decoder does not check UTF-8 either."""
     if max(map(len, payloads), default=0) > 2 * MAX_DEPTH:
         for payload in payloads:
-            check_depth(payload)
-            if len(payload) > len(_TOO_MANY_DIGITS) and _TOO_MANY_DIGITS in payload.translate(_AS_ZEROS):
-                _decode(payload)
+            if _is_too_deep(payload) or (skipping and _has_long_integer(payload)):
+                return False
+    return True
+
+
+def _has_long_integer(payload: bytes) -> bool:
+    """A run of `_MAX_DIGITS` has at least 42 of every hundredth byte in it, so most payloads need no scan."""
+    if len(payload) < _MAX_DIGITS or _ZEROS[:42] not in payload[::100].translate(_AS_ZEROS):
+        return False
+    try:
+        if _ZEROS in payload.translate(_AS_ZEROS):
+            _decode(payload)  # the digits may be in a string
+    except (ValueError, msgspec.DecodeError):
+        return True
+    return False
+
+
+def decode_parts(decoder: Callable[[bytes], Any], payloads: Sequence[bytes]) -> list[Any]:
+    """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too."""
+    if not is_shallow(payloads, skipping=True):
+        raise ValueError
     parts = list(map(decoder, payloads))
     for payload in filterfalse(bytes.isascii, payloads):
         payload.decode()
     return parts
+
+
+def quick_decoder(*, exact: bool) -> Callable[[bytes], Any]:
+    """A bare decoder, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
+    return _decode if exact else _decode_rounding
+
+
+def loses_digits(payload: bytes) -> bool:
+    """Whether the decoder that is not exact changes one of its numbers."""
+    return encode_unchecked(_decode(payload)) != encode_unchecked(_decode_rounding(payload))
+
+
+def encode_or_keep(value: Any) -> Any:
+    """What `encode` gives. A value that it refuses comes back as it is."""
+    try:
+        payload = encode_unchecked(value)
+        if len(payload) > 2 * MAX_DEPTH:
+            check_depth(payload)
+        return encode(value) if payload.find(b"null") >= 0 and _may_hold_non_finite(value) else payload
+    except (RecordError, *_ENCODE_ERRORS):
+        return value
 
 
 def kind_of(value: Any) -> str:

@@ -7,7 +7,7 @@ step's own; its value is the time at which it falls due (see `DUE_SIZE`), then t
 
 import heapq
 from collections.abc import Iterable, Mapping
-from itertools import filterfalse
+from itertools import filterfalse, islice
 
 import msgspec
 
@@ -28,7 +28,7 @@ class Table:
         self.notes: dict[str, int] = {}
         self.size = 0
         self._due: dict[bytes, set[bytes]] = {}
-        self._times: list[bytes] = []
+        self._times: list[bytes] = []  # a heap of the times in `_due`, and of some that were there once
         self._undo: dict[bytes, bytes | None] = {}
         self._settled_notes: dict[str, int] = {}
 
@@ -43,30 +43,42 @@ class Table:
         for key, value in changes:
             old = data.get(key)
             if old is not None:
-                if value is not None and old[:DUE_SIZE] == value[:DUE_SIZE]:
+                time = old[:DUE_SIZE]
+                if value is not None and value.startswith(time):
                     data[key] = value
                     size += len(value) - len(old)
                     continue
-                due[old[:DUE_SIZE]].remove(key)
+                (keys := due[time]).remove(key)
+                if not keys:
+                    del due[time]
                 del data[key]
                 size -= len(key) + len(old) + _ENTRY_OVERHEAD
             if value is not None:
                 data[key] = value
                 size += len(key) + len(value) + _ENTRY_OVERHEAD
-                if (keys := due.get(time := value[:DUE_SIZE])) is None:
-                    keys = due[time] = set()
+                if (time := value[:DUE_SIZE]) in due:
+                    due[time].add(key)
+                else:
+                    due[time] = {key}
                     heapq.heappush(self._times, time)
-                keys.add(key)
         self.size = size
+        if len(self._times) > 2 * len(due) + 1000:
+            self._times = sorted(due)
 
-    def first_due(self, until: bytes) -> set[bytes]:
-        """The keys that fall due first, if that is by `until`. They stay due until they are changed."""
-        while self._times and not self._due[self._times[0]]:
-            del self._due[heapq.heappop(self._times)]
-        return self._due[self._times[0]] if self._times and self._times[0] <= until else set()
+    def due(self, until: bytes, limit: float) -> list[bytes]:
+        """The keys that are due by then, the earliest first. They stay due until they are changed."""
+        found: list[bytes] = []
+        live: dict[bytes, None] = {}
+        while self._times and self._times[0] <= until and len(found) < limit:
+            if (time := heapq.heappop(self._times)) in self._due and time not in live:
+                live[time], keys = None, self._due[time]
+                found += sorted(keys if len(keys) <= limit else islice(keys, int(limit)))
+        for time in live:
+            heapq.heappush(self._times, time)
+        return found
 
     def last_due(self, until: bytes) -> bytes | None:
-        return max((time for time, keys in self._due.items() if keys and time <= until), default=None)
+        return max((time for time in self._due if time <= until), default=None)
 
     def undo(self) -> None:
         self._write(self._undo.items())

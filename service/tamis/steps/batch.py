@@ -180,6 +180,15 @@ class Batch:
         if may_delete:
             self._set_aside([value is TOMBSTONE for value in values])
 
+    def replace_encoded(self, results: Sequence[Any]) -> None:
+        """Give each record a new value as JSON. One that could not be encoded is given as it is, to fail later."""
+        if set(map(type, results)) <= {bytes}:
+            self.payloads, self._values, self.converter, self.original = results, None, JSON, False
+        else:
+            self.replace(
+                [json.decode(each) if type(each) is bytes else each for each in results], plain=False
+            )
+
     def expand(self, groups: Sequence[Sequence[Element]], *, forks: bool = True) -> None:
         """Give each record its results, encoded by `KEPT`. Only a step that forks may give several."""
         rows: list[int] = []

@@ -110,6 +110,7 @@ class _Dedupe(KeyedStep):
         super().__init__(tools, operator.time, idle=min(60.0, operator.within or 60.0))
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
+        self.life = 2 * FOREVER if self.finite else self.within
         self.stops_tombstones = operator.stops_tombstones
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
         self.columns = Columns([each for each in given if each], tools.context)
@@ -140,15 +141,15 @@ class _Dedupe(KeyedStep):
         return None
 
     def open(self, periods: Periods, time: int, clock: int, held: _Held | None) -> None:
-        bisect.insort(
-            periods, (time, FOREVER if self.finite else clock + self.within, held), key=itemgetter(0)
-        )
+        bisect.insort(periods, (time, clock + self.life, held), key=itemgetter(0))
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        changes: dict[bytes, bytes | None] = {}
+        changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
         held: list[_Held] = []
         for key in keys:
             periods = _unpack(reading.table.data[key][DUE:])
+            if len(periods) == 1 and periods[0][2] is None:
+                continue
             changes[key] = _stored([each for each in periods if each[1] > until])
             held += [record for _, end, record in periods if record and end <= until]
         reading.table.update(changes)
@@ -165,7 +166,11 @@ def _exact(number: int | float) -> Any:
 
 
 def _stored(periods: Periods) -> bytes | None:
-    return due_bytes(min(map(itemgetter(1), periods))) + _pack(periods) if periods else None
+    if not periods:
+        return None
+    return due_bytes(periods[0][1] if len(periods) == 1 else min(map(itemgetter(1), periods))) + _pack(
+        periods
+    )
 
 
 class _First(_Dedupe):
@@ -181,16 +186,24 @@ class _First(_Dedupe):
         self, table: Table, keys: Sequence[bytes], times: Sequence[int], clocks: Sequence[int]
     ) -> list[bool]:
         seen: dict[bytes, Periods] = {}
-        mask, stored = [], table.data
+        mask, stored, within = [], table.data, self.within
         for key, time, clock in zip(keys, times, clocks):
             if (periods := seen.get(key)) is None:
-                periods = seen[key] = _unpack(value[DUE:]) if (value := stored.get(key)) else []
-            if periods and self.find(periods, time, clock) is not None:
+                if (value := stored.get(key)) is None:
+                    seen[key] = [(time, clock + self.life, None)]
+                    mask.append(True)
+                    continue
+                periods = seen[key] = _unpack(value[DUE:])
+            start, end, _ = periods[-1]  # nearly always the only one
+            if key == _NULL:
+                mask.append(True)
+            elif (-within < time - start < within and clock < end) or self.find(
+                periods, time, clock
+            ) is not None:
                 mask.append(False)
             else:
                 mask.append(True)
-                if key != _NULL:
-                    self.open(periods, time, clock, None)
+                self.open(periods, time, clock, None)
         table.update({key: _stored(seen[key]) for key in set(compress(keys, mask)) - {_NULL}})
         return mask
 

@@ -1,6 +1,7 @@
 """Expressions as settings, and over a whole batch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -12,7 +13,7 @@ from tamis.expression import Expression
 from tamis.formats import json
 from tamis.steps.base import as_written, parsed_by, scope_of
 from tamis.steps.batch import Batch
-from tamis.steps.metadata import as_records
+from tamis.steps.metadata import as_records, text_keys
 
 
 def checked(parsed: Expression, info: ValidationInfo) -> Expression:
@@ -41,6 +42,7 @@ class Columns:
 
     def __init__(self, expressions: Sequence[Expression], context: Mapping[str, Any]) -> None:
         self._with_record = [bool(each.variables) for each in expressions]
+        self._is_key = [each.variable == "key" for each in expressions]
         self._on_values = [each.bind(context) for each in expressions]
         self._on_fields: list[Callable[..., Any]] = []
         self._decoder: Callable[[bytes], Any] | None = None
@@ -65,6 +67,12 @@ class Columns:
             values = batch.parts(self._decoder)
         functions = self._on_values if values is None else self._on_fields
         values = batch.values() if values is None else values
+        if any(self._is_key) and self._is_key == self._with_record and (keys := text_keys(batch)) is not None:
+            with suppress(RecordError):
+                return [
+                    keys if is_key else list(map(call, values))
+                    for call, is_key in zip(functions, self._is_key)
+                ]
         records = as_records(batch, values) if any(self._with_record) else []
         if any(self._with_record):
             values = [record.value for record in records]

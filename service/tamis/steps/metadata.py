@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, Self
 
 from tamis.errors import RecordError
-from tamis.formats.converters import BYTES, TEXT, Converter, Json
+from tamis.formats.converters import BYTES, KEY, TEXT, Converter, Json
 from tamis.formats.json import kind_of
 from tamis.records import Headers, Message, Place, PlainMessage, Record
 from tamis.steps.batch import Batch
@@ -30,6 +31,19 @@ def key_of(message: Message, keys: Converter) -> Any:
         return key.value if isinstance(key, NewKey) else keys.decode(key)
     except RecordError as error:
         raise RecordError(f"the key: {error}") from None
+
+
+def text_keys(batch: Batch) -> list[str] | None:
+    """What `key_of` gives for each record, if all have a plain key that is text."""
+    keys: list[Any] = list(map(attrgetter("key"), batch.messages))
+    try:
+        return (
+            list(map(bytes.decode, keys))
+            if batch.fork.keys == KEY and set(map(type, keys)) == {bytes}
+            else None
+        )
+    except UnicodeDecodeError:
+        return None
 
 
 def as_record(value: Any, message: Message, place: Place, keys: Converter) -> Record[Any]:

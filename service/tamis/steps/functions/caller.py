@@ -39,7 +39,7 @@ class Caller:
         self.call = functools.partial(function.call, **extras) if extras else function.call
         self.retried: tuple[type[BaseException], ...] = (TimeoutError, ConnectionError, *calling.retry.on)
         self._outage = _Outage(tools.name)
-        self._has_retried = False
+        self.has_retried = False
 
     def arguments(self, batch: Batch) -> Sequence[Any]:
         values = self.view.read(batch)
@@ -64,11 +64,11 @@ class Caller:
             return None
         if not self.edits:
             return batch.values()
-        careful = self._has_retried or self.function.is_async or self.calling.batch
+        careful = self.has_retried or self.function.is_async or self.calling.batch
         return copy.deepcopy(batch.values()) if careful or len(batch) < _SMALL_BATCH else None
 
     def fresh(self, batch: Batch, indexes: Sequence[int], saved: Sequence[Any] | None) -> Sequence[Any]:
-        self._has_retried = True
+        self.has_retried = True
         if saved is None and batch.payloads is None:
             raise Again
         return self.arguments(batch.copy_of(indexes, saved))

@@ -14,6 +14,8 @@ def merge(original: Any, before: Any, after: Any) -> Any:
     if type(original) is type(before) is type(after) is dict:
         return _merge_objects(original, before, after)
     if type(original) is type(before) is type(after) is list and len(original) == len(before):
+        if not any(type(item) in (dict, list) for item in before) and repr(before) == repr(after):
+            return original
         return [
             item if index is None else merge(original[index], before[index], item)
             for item, index in zip(after, _origins(before, after))
@@ -27,7 +29,10 @@ def _merge_objects(original: dict[str, Any], before: dict[str, Any], after: dict
         if name not in after:
             merged.pop(name, None)
         elif name in original:
-            merged[name] = merge(original[name], seen, after[name])
+            if (kind := type(seen)) is dict or kind is list:
+                merged[name] = merge(original[name], seen, after[name])
+            elif kind is type(new := after[name]) and new == seen:
+                merged[name] = original[name]
     return merged
 
 

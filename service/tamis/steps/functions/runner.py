@@ -42,7 +42,7 @@ class Calls:
     timeout: float
     halts: tuple[type[BaseException], ...]
     """An error of these kinds ends the list early."""
-    results: list[Any] = field(default_factory=list)
+    results: Any = field(default_factory=list)
     errors: Failures = field(default_factory=dict)
 
     def timed_out(self) -> TimeoutError:
@@ -89,9 +89,12 @@ class Runner:
         self._thread = self._thread or JobThread("tamis-functions")
         return self._thread.submit(function)
 
-    def run_plain(self, calls: Calls, pace: Pace) -> tuple[list[Any], Failures]:
-        """The results of the first arguments: of all, unless an error halts the list or a call times out."""
-        future = self.submit(lambda: _call_each(calls))
+    def run_plain(self, calls: Calls, pace: Pace, *, whole: bool = False) -> tuple[list[Any], Failures]:
+        """The results of the first arguments: of all, unless an error halts the list or a call times out.
+
+        With `whole` the function is given the `Calls`, and goes through the arguments itself.
+        """
+        future = self.submit(lambda: (calls.function if whole else _call_each)(calls))
         stuck = _watch(future, calls, pace, lambda: len(calls.results), calls.timeout)
         if stuck is None:
             return calls.results, calls.errors

@@ -48,6 +48,11 @@ class FunctionFilter(Step):
         self._next_sample = 0.0
         self._edits = False
 
+    @property
+    def is_careful(self) -> bool:
+        """Whether it needs more than bare calls."""
+        return self._edits or self.tools.strict or self.caller.has_retried
+
     def apply(self, batch: Batch) -> None:
         arguments = self.caller.arguments(batch)
         if not arguments:
@@ -93,6 +98,10 @@ class FunctionMap(Step):
         gives = without_none(operator.function.gives)
         self.careful = self.forks or self.caller.whole or (typing.get_origin(gives) or gives) is Record
 
+    @property
+    def is_careful(self) -> bool:
+        return self.careful or self.caller.has_retried
+
     def apply(self, batch: Batch) -> None:
         arguments = self.caller.arguments(batch)
         if not arguments:
@@ -119,11 +128,8 @@ class FunctionMap(Step):
                 batch.keep([each is not None for each in results])
             results = [each for each in results if each is not None]
         view = self.caller.view
-        if (
-            view.model in kinds
-            and isinstance(view, Typed)
-            and not view.declares_all(texts := view.texts(batch))
-        ):
+        if view.model in kinds and isinstance(view, Typed):
+            texts = view.texts(batch)
             results = batch.each(
                 lambda pair: view.completed(*pair) if type(pair[0]) is view.model and pair[1] else pair[0],
                 list(zip(results, texts)),

@@ -76,8 +76,8 @@ class Typed(View):
         self.model = model
         self.label = getattr(model or annotation, "__name__", str(annotation))
         self.decoder: Callable[[bytes], Any]
-        self._is_strict = not _mentions_pydantic(annotation, set())  # pydantic also reads NaN
-        if not self._is_strict:
+        self.is_strict = not _mentions_pydantic(annotation, set())  # pydantic also reads NaN
+        if not self.is_strict:
             self.decoder = pydantic.TypeAdapter(annotation).validate_json
         else:
             self.decoder = msgspec.json.Decoder(annotation, float_hook=json.number).decode
@@ -85,7 +85,7 @@ class Typed(View):
     def read(self, batch: Batch) -> Sequence[Any]:
         if batch.payloads is None:
             batch.freeze()
-        if self._is_strict or batch.verified:
+        if self.is_strict or batch.verified:
             parts = batch.parts(self.decoder)
             if parts is not None:
                 return parts
@@ -119,19 +119,12 @@ class Typed(View):
         except Exception as error:  # the model's own checks may raise anything
             raise RecordError(f"does not fit {self.label}: {error}") from None
 
-    def completed(self, result: Any, text: bytes) -> Any:
-        """The returned model, with all that it does not declare."""
-        seen = json.encode(self.decode(text))
-        if seen == text:
-            return result
+    def completed(self, result: Any, text: bytes, seen: bytes | None = None) -> Any:
+        """The returned model, with all that it does not declare. `seen` is the model as it was given, encoded."""
+        seen = seen or json.encode_unchecked(self.decode(text))
+        if seen.startswith(text[:-1]) and seen[len(text) - 1] in b",}":
+            return result  # the model wrote the record back as it was, and perhaps some defaults after it
         return merge(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
-
-    def declares_all(self, texts: Sequence[bytes]) -> bool:
-        """Whether `completed` would change nothing, asked for a whole batch at once."""
-        try:
-            return json.encode_all(list(map(self.decoder, texts))) == texts
-        except Exception:
-            return False
 
 
 def _is_unparsed(value: Any, batch: Batch) -> bool:

@@ -9,7 +9,6 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tamis.errors import RecordError
@@ -97,9 +96,10 @@ class Clock:
     def advance(self, place: Place, times: Sequence[int]) -> list[int]:
         """The partition's clock at each of its records, that record included."""
         notes = self.memory.table(place.partition).notes
-        clocks = list(accumulate(times, max, initial=notes.get(str(place), -FOREVER)))
-        notes[str(place)], self._heard[place] = clocks[-1], time.monotonic()
-        return clocks[1:]
+        clock = notes.get(str(place), -FOREVER)
+        clocks = [(clock := each) if each > clock else clock for each in times]
+        notes[str(place)], self._heard[place] = clock, time.monotonic()
+        return clocks
 
     def readings(self, moment: Moment) -> Iterator[Reading]:
         now = time.monotonic()

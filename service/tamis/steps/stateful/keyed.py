@@ -1,7 +1,7 @@
 """What dedupe, aggregates and functions with state have in common: keys, times, and letting keys go."""
 
+import math
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import Any
 
 from tamis.expression import Expression
@@ -61,11 +61,10 @@ class KeyedStep(StatefulStep):
         for reading in self.clock.readings(moment):
             until = self.horizon(reading)
             times.append(reading.time)
-            while budget > 0 and (due := reading.table.first_due(due_bytes(until))):
-                keys = sorted(due if moment.final else islice(due, budget))
+            if keys := reading.table.due(due_bytes(until), math.inf if moment.final else budget):
                 released += self.expire(reading, keys, until)
                 budget -= len(keys)
-        self.behind = budget <= 0
+        self.behind = budget <= 0 and not moment.final
         self.clock_ms = min((each for each in times if abs(each) < FOREVER), default=None)
         return released
 
@@ -74,6 +73,6 @@ class KeyedStep(StatefulStep):
         return reading.time + (reading.quiet_ms or 0)
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        """Delete these keys, which are due at one time, or make them due after `until`."""
+        """Delete these keys, or make them due after `until`."""
         reading.table.update(dict.fromkeys(keys))
         return []

@@ -25,7 +25,7 @@ DUE = _TIME.size
 
 
 def due_bytes(time: int) -> bytes:
-    return _TIME.pack(max(-FOREVER, min(time, FOREVER)) + FOREVER)
+    return _TIME.pack(time + FOREVER if -FOREVER < time < FOREVER else 2 * FOREVER * (time > 0))
 
 
 def due_time(value: bytes) -> int:
@@ -40,7 +40,7 @@ class Table(Protocol):
     notes: dict[str, int]
 
     def update(self, changes: Mapping[bytes, bytes | None]) -> None: ...
-    def first_due(self, until: bytes) -> set[bytes]: ...
+    def due(self, until: bytes, limit: float) -> list[bytes]: ...
     def last_due(self, until: bytes) -> bytes | None: ...
 
 

@@ -6,6 +6,7 @@ sessions are one list of [start, end, totals], which falls due with the first of
 
 import bisect
 from collections.abc import Sequence
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -134,7 +135,7 @@ class _Windowed(_Aggregate):
             last := table.last_due(due_bytes(now_ms() - self.timing.grace_ms))
         ):
             until = max(until, due_time(last))
-        if table.first_due(due_bytes(until)):
+        if table.due(due_bytes(until), 1):
             table.notes[_CLOSED] = max(until, table.notes.get(_CLOSED, -FOREVER))
         return max(until, table.notes.get(_CLOSED, -FOREVER))
 
@@ -199,11 +200,13 @@ class FixedWindows(_Windowed):
         return failures
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        data, end = reading.table.data, due_time(keys[0][-DUE:])
-        start = end - self.timing.length_ms
-        results = [
-            self.result(reading, key[:-DUE], decode_totals(data[key][DUE:]), start, end) for key in keys
-        ]
+        data, results = reading.table.data, []
+        for suffix, same in groupby(keys, itemgetter(slice(-DUE, None))):
+            end = due_time(suffix)
+            start = end - self.timing.length_ms
+            results += [
+                self.result(reading, key[:-DUE], decode_totals(data[key][DUE:]), start, end) for key in same
+            ]
         super().expire(reading, keys, until)
         return results
 

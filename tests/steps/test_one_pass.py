@@ -1,0 +1,175 @@
+"""The one pass over a run of functions gives what the steps give one after another."""
+
+import dataclasses
+import datetime
+import json
+import threading
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tamis
+from tamis.steps.functions import one_pass
+from tamis.steps.signals import Wait
+from tests.support.job import Seen
+from tests.support.offline import Offline
+
+
+class Event(msgspec.Struct):
+    n: int
+    x: float = 0.0
+    tag: str = ""
+
+
+@dataclasses.dataclass
+class Plain:
+    n: int
+
+
+def odd(value: dict) -> bool:
+    return value["n"] % 2 == 1
+
+
+def truthy(value):
+    return 6 // value["n"] > 1 and [value]
+
+
+def extend(value: dict) -> dict:
+    value["half"] = value["n"] / 2
+    return value
+
+
+def edit(value: dict) -> dict:
+    return {**value, "n": value["n"] + 1, "copy": value.get("x")}
+
+
+def spoil(value: dict):
+    return {0: None, 1: {"n": float("nan")}, 2: {"n": 2, "on": datetime.date(2026, 1, 1)}}.get(
+        value["n"], value
+    )
+
+
+def unusual(value: dict):
+    return {3: tamis.TOMBSTONE, 4: "text"}.get(value["n"], value)
+
+
+def typed_small(event: Event) -> bool:
+    return event.n < 4
+
+
+def typed_tag(event: Event) -> Event:
+    event.tag, event.x = "seen", event.x if event.n else float("inf")
+    return event
+
+
+def typed_other(event: Event):
+    return {"n": event.n} if event.n % 2 else Plain(event.n)
+
+
+def plain_next(value: Plain) -> Plain:
+    return Plain(value.n + 1)
+
+
+STEPS = [
+    *(
+        {"operator": "filter", "uses": each, "negate": negate}
+        for each in (odd, truthy, typed_small)
+        for negate in (False, True)
+    ),
+    *(
+        {"operator": "map", "uses": each}
+        for each in (extend, edit, spoil, unusual, typed_tag, typed_other, plain_next)
+    ),
+    {"operator": "filter-map", "uses": spoil},
+    {"operator": "filter", "expression": "$.n != 5"},
+]
+ODD_RECORDS = [
+    None,
+    b"",
+    b"[1]",
+    b"null",
+    b'{"n":',
+    b'{"n":"1"}',
+    b'{"n":1,"s":"\xff"}',
+    b'{"n":1,"s":"\xc3\xa9"}',
+    b"{}",
+]
+ODD_RECORDS += [
+    b'{"n":1,"x":12345678901234567.89}',
+    b'{"n":3,"x":1e999}',
+    b'{"n":1,"x":1e-999}',
+    b'{ "n": 1, "x": 1.50 }',
+]
+ODD_RECORDS += [b'{"n":1,"d":' + b"[" * 250 + b"]" * 250 + b"}", b'{"n":1,"big":' + b"9" * 4400 + b"}"]
+USUAL = st.builds(
+    lambda n, x: json.dumps({"n": n, "x": x}, separators=(",", ":")).encode(),
+    st.integers(0, 5),
+    st.sampled_from([0.5, 2, None]),
+)
+
+
+@pytest.fixture(autouse=True)
+def any_batch(monkeypatch):
+    monkeypatch.setattr(one_pass, "SMALLEST_BATCH", 1)
+
+
+def outcome_of(steps, batches, *, fused):
+    with Offline(steps) as service:
+        passes = [each for segment in service.plan.segments.values() for each in segment.passes.values()]
+        for each in passes:
+            each.sample_at, each.stood_down = float("inf"), not fused
+        found = [service.send([Seen(value, b"k") for value in records]) for records in batches]
+    letters = [[(one.origin, one.step, one.error, one.message) for one in each.letters] for each in found]
+    counts = [
+        {key: count for key, count in each.work.tally.items() if count and key[1] != "ns"} for each in found
+    ]
+    return [each.out for each in found], letters, counts
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.sampled_from(STEPS), min_size=1, max_size=4),
+    st.lists(st.lists(USUAL | USUAL | st.sampled_from(ODD_RECORDS), max_size=6), min_size=1, max_size=2),
+)
+def test_it_gives_the_same_records_dead_letters_and_counts(steps, batches):
+    assert outcome_of(steps, batches, fused=True) == outcome_of(steps, batches, fused=False)
+
+
+def test_a_record_goes_through_all_the_steps_before_the_next():
+    calls = []
+    steps = [
+        {
+            "operator": "filter",
+            "name": name,
+            "uses": lambda value, name=name: not calls.append((name, value["n"])),
+        }
+        for name in "ab"
+    ]
+    outcome_of(steps, [[{"n": 1}, {"n": 2}]], fused=True)
+    assert calls == [("a", 1), ("b", 1), ("a", 2), ("b", 2)]
+
+
+def test_timeouts_retries_and_waits_still_work():
+    failures, never = [ConnectionError(), ConnectionError()], threading.Event()
+
+    def remote(value: dict) -> dict:
+        if value["n"] == 1 and failures:
+            raise failures.pop()
+        if value["n"] == 2:
+            never.wait()
+        if value["n"] == 3:
+            raise tamis.Retry
+        return value
+
+    def run(*numbers):
+        step = {"operator": "map", "uses": remote, "timeout": "200ms", "retry": {"attempts": 2, "backoff": 0}}
+        (out,), (letters,), _ = outcome_of([step], [[{"n": n} for n in numbers]], fused=True)
+        return [each.json["n"] for each in out], [each[2] for each in letters]
+
+    assert run(0, 1, 4) == ([0, 1, 4], [])
+    assert run(0, 2, 4) == ([0, 4], ["TimeoutError: no answer within 0.2s"])
+    never.set()
+    with pytest.raises(Wait):
+        run(0, 3)
