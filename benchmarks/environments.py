@@ -50,6 +50,8 @@ def programs(name):
                 output(interpreter(), "-m", "venv", "--clear", folder)
             output(folder / "bin/python", "-m", "pip", "install", "-q", *wanted)
             stamp.write_text(digest)
+    if name == "tamis":  # pip compiles what it installs, as for the peers, but not an editable checkout
+        output(folder / "bin/python", "-m", "compileall", "-q", ROOT / "service")
     return folder / "bin"
 
 

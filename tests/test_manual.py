@@ -19,7 +19,7 @@ def test_the_examples_do_what_the_page_shows(local, name):
 
 def test_the_table_of_settings_is_current():
     rows = [
-        f"| `TAMIS_{name.upper()}` | {'' if each.default is None else f'`{default(each.default)}`'} | {each.description} |\n"
+        f"| `TAMIS_{name.upper()}` | {default(each.default)} | {each.description} |\n"
         for name, each in Settings.model_fields.items()
     ]
     hold_generated(
@@ -28,7 +28,7 @@ def test_the_table_of_settings_is_current():
 
 
 def default(value):
-    return str(value).lower() if isinstance(value, bool) else value
+    return "" if value is None else f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
 def test_every_command_is_listed(local):

@@ -10,7 +10,7 @@ import pytest
 import tamis
 from tamis.errors import Restart
 from tamis.steps.functions import runner
-from tamis.steps.signals import Pace, Smaller, Wait
+from tamis.steps.signals import Cancelled, Pace, Smaller, Wait
 from tests.support.offline import Offline, through
 
 QUICKLY = {"backoff": "1ms"}
@@ -100,6 +100,22 @@ def test_too_many_abandoned_threads_end_the_process_and_name_the_offset(monkeypa
     never = threading.Event()
     with pytest.raises(Restart, match=r"step map-1 is stuck at in:0:2: 3 calls"):
         through([mapping(lambda _: never.wait(), timeout="50ms")], range(5))
+    never.set()
+
+
+def test_the_call_of_a_cancelled_batch_does_not_time_the_next_one_out():
+    pace, never = Pace(), threading.Event()
+
+    def slow(n: int) -> int:
+        if n == 0:
+            pace.cancelled.set()
+            never.wait()
+        return n
+
+    with Offline([mapping(slow, timeout="400ms", retry={"attempts": 1})]) as service:
+        with pytest.raises(Cancelled):
+            service.send([0], pace=pace)
+        assert service.send([1]).values == [1]
     never.set()
 
 

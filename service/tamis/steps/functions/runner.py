@@ -82,6 +82,7 @@ class Runner:
     def __init__(self, loop: AsyncLoop) -> None:
         self.loop = loop
         self._thread: JobThread | None = None
+        self._last: Future[None] | None = None
         self._abandoned: list[JobThread] = []
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
@@ -94,7 +95,13 @@ class Runner:
 
         With `whole` the function is given the `Calls`, and goes through the arguments itself.
         """
-        future = self.submit(lambda: (calls.function if whole else _call_each)(calls))
+        if (
+            self._last and not self._last.done()
+        ):  # of a cancelled batch; its time must not count against these
+            waiting = Calls(calls.function, [], calls.timeout, ())
+            if _watch(self._last, waiting, pace, lambda: 0, calls.timeout) is not None:
+                self._abandon()
+        self._last = future = self.submit(lambda: (calls.function if whole else _call_each)(calls))
         stuck = _watch(future, calls, pace, lambda: len(calls.results), calls.timeout)
         if stuck is None:
             return calls.results, calls.errors
@@ -120,7 +127,7 @@ class Runner:
         if self._thread:
             self._thread.abandon()
             self._abandoned = [each for each in (*self._abandoned, self._thread) if each.is_alive()]
-            self._thread = None
+            self._thread = self._last = None
 
     def close(self) -> None:
         if self._thread:
