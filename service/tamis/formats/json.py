@@ -201,11 +201,16 @@ def _has_long_integer(payload: bytes) -> bool:
     return False
 
 
-def decode_parts(decoder: Callable[[bytes], Any], payloads: Sequence[bytes]) -> list[Any]:
-    """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too."""
+def decode_parts(
+    decoder: Callable[[bytes], Any], payloads: Sequence[bytes], then: Callable[[Any], Any] | None = None
+) -> list[Any]:
+    """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too.
+
+    With `then`, gives what that makes of each part, which is freed while it is still in the cache.
+    """
     if not is_shallow(payloads, skipping=True):
         raise ValueError
-    parts = list(map(decoder, payloads))
+    parts = list(map(then, map(decoder, payloads)) if then else map(decoder, payloads))
     for payload in filterfalse(bytes.isascii, payloads):
         payload.decode()
     return parts

@@ -138,12 +138,14 @@ class Batch:
             self.freeze()
         return self.values()
 
-    def parts(self, decoder: Callable[[bytes], Any]) -> list[Any] | None:
+    def parts(
+        self, decoder: Callable[[bytes], Any], then: Callable[[Any], Any] | None = None
+    ) -> list[Any] | None:
         """The fast way to a typed value: straight from the bytes. None if it does not serve every record."""
         if self.payloads is None or self.converter != JSON:
             return None
         try:
-            parts = json.decode_parts(decoder, self.payloads)
+            parts = json.decode_parts(decoder, self.payloads, then)
         except Exception:
             return None
         self.verified = True

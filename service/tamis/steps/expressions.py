@@ -64,6 +64,11 @@ class Columns:
         if not batch.plain:
             batch.freeze()
         if self._decoder and not batch.decoded:
+            if (
+                self._with_record == [False]
+                and (only := batch.parts(self._decoder, self._on_fields[0])) is not None
+            ):
+                return [only]
             values = batch.parts(self._decoder)
         functions = self._on_values if values is None else self._on_fields
         values = batch.values() if values is None else values
