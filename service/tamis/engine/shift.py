@@ -178,7 +178,7 @@ class Shift:
         self.inbox.remove(cuts)
         self.processed |= positions
         done.positions = positions
-        self._settled = not self.plan.stores or not (lagging or self._is_behind())
+        self._settled = not self.plan.stores or not (moment.lagging or self._is_behind())
         await self.outbox.add(done, more_coming=self.inbox.ready_size() > 0 or self._has_backlog(lagging))
 
     def _has_backlog(self, lagging: set[Place]) -> bool:

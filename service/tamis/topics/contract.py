@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from tamis.errors import Unavailable
-from tamis.records import Headers, Message, Output, Place
+from tamis.records import Headers, Message, Output, Place, headers_bound
 
 RECORD_OVERHEAD = 128
 """Bytes set aside for the framing of a record that travels in a batch of its own."""
@@ -71,7 +71,7 @@ class TopicInfo:
         earliest, latest = self._allowed_times()
         largest = max(map(len, filter(None, output.values)), default=0)
         largest += max(map(len, filter(None, output.keys)), default=0)
-        largest += max(map(_headers_size, filter(None, output.headers)), default=0)
+        largest += max(map(headers_bound, filter(None, output.headers)), default=0)
         if (
             largest <= self.max_record_bytes
             and earliest <= min(output.timestamps) <= max(output.timestamps) <= latest
