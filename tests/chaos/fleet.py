@@ -78,7 +78,8 @@ class Fleet:
 
     def healthy(self):
         for each in self.workers:
-            assert each.process.poll() is None, f"a worker ended by itself:\n{each.running.log[-3000:]}"
+            code = each.process.poll()
+            assert code is None, f"a worker ended by itself, with code {code}:\n{each.running.log[-3000:]}"
         return [each for each in self.workers if not each.in_trouble]
 
     def moving(self, service, turn):
