@@ -24,5 +24,7 @@ def window(lab):
 
 def _against_streams(lab, job, step):
     # After 450,000 records every key has state, some has expired, and a window has closed.
-    results = race(lab, job, lab.events, [Tamis("tamis", [step], converter="raw"), STREAMS], settle=1, least=450_000)
+    results = race(
+        lab, job, lab.events, [Tamis("tamis", [step], converter="raw"), STREAMS], settle=1, least=450_000
+    )
     return standings(job, results, {("tamis", STREAMS.name): 2})

@@ -1,7 +1,8 @@
-"""Durations as users write them: `250ms`, `5s`, `1h30m`, `7d`, or a number of seconds."""
+"""Time: the wall clock, and durations as users write them (`250ms`, `1h30m`, or a number of seconds)."""
 
 import math
 import re
+import time
 from datetime import timedelta
 
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
@@ -17,3 +18,8 @@ def seconds(duration: object) -> float:
     if isinstance(duration, int | float) and not isinstance(duration, bool) and 0 <= duration < math.inf:
         return float(duration)
     raise ValueError(f"{duration!r} is not a duration; write one such as 250ms, 5s, 10m, 1h30m or 7d")
+
+
+def now_ms() -> int:
+    """The wall clock, in epoch milliseconds."""
+    return time.time_ns() // 1_000_000

@@ -22,16 +22,19 @@ def remember(secret: str) -> None:
         _known[:] = sorted(forms, key=len, reverse=True)
 
 
-def remember_named(values: Mapping[str, object]) -> None:
-    """Remember the values whose names say that they are secret, and the passwords in URLs."""
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            remember_named(value)
-        elif isinstance(value, str):
-            if _SECRET_NAME.search(name) and not (value.isdigit() and len(value) < 8):
-                remember(value)
-            for _, password in _URL_PASSWORD.findall(value):
-                remember(password)
+def remember_named(value: object, *, is_secret: bool = False) -> None:
+    """Remember the texts under names that say that they are secret, at any depth, and the passwords in URLs."""
+    if isinstance(value, Mapping):
+        for name, each in value.items():
+            remember_named(each, is_secret=is_secret or bool(_SECRET_NAME.search(str(name))))
+    elif isinstance(value, list):
+        for each in value:
+            remember_named(each, is_secret=is_secret)
+    elif isinstance(value, str):
+        if is_secret and not (value.isdigit() and len(value) < 8):
+            remember(value)
+        for _, password in _URL_PASSWORD.findall(value):
+            remember(password)
 
 
 def scrub(text: str) -> str:

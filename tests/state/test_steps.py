@@ -10,7 +10,7 @@ from tamis.records import Place
 from tamis.steps.signals import Wait
 from tamis.steps.stateful.memory import Moment
 from tests.support.job import Seen
-from tests.support.offline import Offline, through
+from tests.support.offline import Offline, Outcome, through
 
 BOTH = [Place("in", 0), Place("in", 1)]
 
@@ -117,7 +117,7 @@ def test_a_result_is_keyed_by_its_group():
         through([step | {"group_by": by}], [{"a": "x"}]).out[0].key
         for by in ({}, {"a": "$.a"}, {"a": "$.a", "b": "1"})
     ]
-    assert keys == [None, b"x", b'{"a":"x","b":1}']
+    assert keys == [b"all", b"x", b'{"a":"x","b":1}']
 
 
 def test_expired_keys_leave_memory():
@@ -221,3 +221,71 @@ def test_state_is_per_partition_only_while_the_key_is_the_sources():
     assert not per_partition(dedupe())
     assert not per_partition({"operator": "map", "key": "$.id"}, dedupe(key="key"))
     assert not per_partition({"operator": "map", "uses": rekey}, dedupe(key="key"))
+
+
+@pytest.mark.parametrize("size", [1, 40])
+@pytest.mark.parametrize(
+    "first",
+    [
+        dedupe(keep="latest", key="$.t", within="20s", time="$.t"),
+        count(tumbling="1s") | {"name": "first", "group_by": {"t": "$.t"}},
+        count(tumbling=None, session="500ms") | {"name": "first", "group_by": {"t": "$.t % 3000"}},
+    ],
+)
+def test_a_window_after_a_step_that_holds_records_closes_in_time_and_finds_none_late(first, size):
+    second = count(time="$.window_start ?? $.t", grace="1s")
+    with Offline([first, second]) as service:
+        outcome = Outcome()
+        for start in range(0, 120, size):
+            for partition in (0, 1):
+                records = [{"t": 1000 * n} for n in range(start, start + size) if n % 2 == partition]
+                outcome.add(service.send(records, partition=partition, moment=Moment(BOTH, lagging=BOTH)))
+        assert len(outcome.out) > 10
+        assert [each["n"] for each in outcome.add(service.finish()).values] == [5] * 24
+    assert outcome.errors == []
+
+
+def test_a_record_with_no_key_needs_no_time():
+    assert through([dedupe(time="$.t")], [{"other": 1}]).values == [{"other": 1}]
+
+
+def test_a_held_record_keeps_the_type_of_its_key():
+    steps = [{"operator": "map", "key": "$.id"}, dedupe(keep="latest")]
+    outcome = through(
+        steps, [{"id": "12"}], finite=True, topics={"out": {"schema": {"key": {"converter": "json"}}}}
+    )
+    assert outcome.out[0].key == b'"12"'
+
+
+def test_a_key_cannot_outgrow_its_changelog_record():
+    records = [{"id": 1, "t": (9 - n) * 7_200_000, "text": "x" * 900_000} for n in range(5)]
+    outcome = through([dedupe(keep="latest", time="$.t")], records)
+    assert (outcome.work.tally["once", "held"], len(outcome.letters)) == (3, 2)
+    assert "one key may hold" in outcome.errors[0]
+
+
+def test_a_group_too_deep_for_its_result_fails_alone():
+    step = {"operator": "aggregate", "name": "all", "group_by": {"g": "$"}, "values": {"n": "count()"}}
+    assert through([step], [b"[" * 200 + b"]" * 200, 1]).values == [{"g": 1, "n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("value", "named"), [({1: 2}, "a key that is an integer"), ([{"a": {1}}], "a set"), ((1, 2), None)]
+)
+def test_state_refuses_what_would_not_come_back(value, named):
+    outcome = through([with_state(lambda _, state: not state.set(value), "filter")], [Seen(1, b"k")])
+    assert outcome.errors == [
+        f"state is JSON, and {named} would not come back as it is; convert it first"
+    ] * bool(named)
+
+
+def test_a_function_with_state_notices_an_outage_without_trying_the_whole_batch():
+    calls = []
+
+    def remote(value, state):
+        calls.append(value)
+        raise ConnectionError
+
+    with pytest.raises(Wait):
+        through([with_state(remote)], [Seen(n, b"k") for n in range(1000)])
+    assert len(calls) == 300

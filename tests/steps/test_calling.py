@@ -190,3 +190,20 @@ def test_a_batch_function_gets_a_list_and_a_bad_record_is_found_in_it(is_async):
 def test_a_batch_function_must_answer_for_each_record():
     outcome = through([mapping(lambda values: values[1:], batch=True)], range(3))
     assert outcome.errors == ["the function got 3 records and returned 2 results"] * 3
+
+
+def test_one_record_that_times_a_list_out_fails_alone_and_an_outage_is_not_searched():
+    calls = []
+
+    def remote(numbers: list[int]) -> list[int]:
+        calls.append(numbers)
+        if 3 in numbers or numbers[0] >= 1000:
+            raise TimeoutError
+        return numbers
+
+    step = mapping(remote, batch=True, retry=QUICKLY)
+    assert through([step], range(200)).values == [n for n in range(200) if n != 3]
+    calls.clear()
+    with pytest.raises(Wait):
+        through([step], range(1000, 3000))
+    assert len(calls) < 20

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import json
 import logging
 from typing import TypedDict
@@ -340,3 +341,106 @@ def test_a_decorated_function_is_still_a_plain_function():
 
     assert tamis.map(double) is double
     assert tamis.map(timeout="5s")(double)(2) == 4
+
+
+class Line(pydantic.BaseModel):
+    n: int
+
+
+class Basket(pydantic.BaseModel):
+    id: int = pydantic.Field(0, validation_alias="basketId")
+    price: decimal.Decimal = decimal.Decimal(1)
+    tags: set[int] = set()
+    lines: list[Line] = []
+    extra: dict = {}
+
+    @pydantic.field_validator("lines")
+    @classmethod
+    def in_order(cls, lines):
+        return sorted(lines, key=lambda line: line.n)
+
+
+@pytest.mark.parametrize(
+    ("given", "change", "expected"),
+    [
+        ({"tags": [3, 1, 2]}, "basket.tags.discard(1)", {"tags": [2, 3]}),
+        (
+            {"lines": [{"n": 2, "sku": "two"}, {"n": 1, "sku": "one"}]},
+            "basket.lines[0].n += 10",
+            {"lines": [{"n": 11, "sku": "one"}, {"n": 2, "sku": "two"}]},
+        ),
+        ({"price": 19.9}, "basket.price *= 2", {"price": 39.8}),
+        ({"price": "19.90"}, "basket.price *= 2", {"price": "39.8"}),
+        ({"basketId": 1}, "basket.id += 1", {"id": 2}),
+        ({}, "basket.extra['v'] = float('nan')", None),
+    ],
+)
+def test_an_edit_to_a_pydantic_model_is_what_comes_out(given, change, expected):
+    def edit(basket: Basket) -> Basket:
+        exec(change)
+        return basket
+
+    outcome = through([step("map", edit)], [given])
+    defaults = {"id": 0, "price": 1, "tags": [], "lines": [], "extra": {}}
+    assert outcome.values == ([defaults | expected] if expected else [])
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("space", [b"\n", b" ", b"\r\n  "])
+def test_space_after_a_record_does_not_matter(model, space):
+    assert through(
+        [step("map", taking(model, lambda each: each))], [b'{"id":1,"price":2.0}' + space]
+    ).values == [{"id": 1, "price": 2.0}]
+
+
+def test_a_map_edits_its_own_copy_of_what_the_last_one_shared():
+    defaults = {"from": "web"}
+
+    def mark(order: dict) -> dict:
+        order["meta"]["id"] = order["id"]
+        return order
+
+    outcome = through(
+        [step("map", lambda order: order | {"meta": defaults}), step("map", mark)], [{"id": 0}, {"id": 1}]
+    )
+    assert [each["meta"]["id"] for each in outcome.values] == [0, 1]
+
+
+@pytest.mark.parametrize("operator", ["filter", "map"])
+@pytest.mark.parametrize(
+    "odd", [lambda: {}.keys(), lambda: 10**5000, lambda: (loop := [], loop.append(loop))[0]]
+)
+def test_a_result_that_cannot_be_copied_or_shown_fails_alone(operator, odd):
+    chain = [step("map", lambda n: {"v": odd() if n else n}), step(operator, lambda value: value)]
+    outcome = through(chain, [1, 0])
+    assert (outcome.values, len(outcome.letters)) == ([{"v": 0}], 1)
+
+
+def test_a_forgotten_await_is_no_verdict():
+    async def is_allowed(value):
+        return False
+
+    outcome = through([step("filter", lambda value: is_allowed(value))], [1])
+    assert outcome.errors == ["the filter returned a coroutine, which is no answer; add `await`"]
+
+
+def test_a_bytearray_is_bytes_after_a_fork_too():
+    def copy(value: bytes) -> bytes:
+        return bytearray(value)
+
+    sinks = [{"type": "topic", "id": each} for each in ("out", "other")]
+    assert through([step("map", copy)], [b"hello"], topics={"other": {}}, sinks=sinks).raw == [b"hello"]
+
+
+def test_secrets_in_the_context_are_masked_at_any_depth():
+    def leak(value, context):
+        raise ValueError(context)
+
+    context = {
+        "tokens": ["first-one"],
+        "credentials": {"pwd": "second-one"},
+        "db": ["pg://me:third-one@db"],
+        "rate": "plain",
+    }
+    (error,) = through([step("map", leak)], [1], top={"context": context}).errors
+    assert ("-one" in error, "plain" in error) == (False, True)

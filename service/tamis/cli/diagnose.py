@@ -92,8 +92,8 @@ def _explain_lines(
     from tamis.diagnose.explain import Explainer
     from tamis.diagnose.live import Live, has_topic_lookup
     from tamis.diagnose.scratch import offline_toolbox
+    from tamis.durations import now_ms
     from tamis.records import Headers, PlainMessage
-    from tamis.steps.stateful.clock import now_ms
 
     pairs: Headers = [(name, os.fsencode(value)) for name, _, value in (h.partition("=") for h in headers)]
     with ExitStack() as stack:

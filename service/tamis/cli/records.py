@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
-from tamis.cli.base import cli, dataflow_option, settings_from
+from tamis.cli.base import cli, counted, dataflow_option, settings_from
 
 if TYPE_CHECKING:
     from tamis.topics.contract import Topics
@@ -43,7 +43,8 @@ def produce(
         info = await find_topic(topics, settings, topic, create=True)
         if file.isatty():
             click.echo("One record for each line; Ctrl-D ends.", err=True)
-        await send_lines(topics, info, file, key, key_separator)
+        sent = await send_lines(topics, info, file, key, key_separator)
+        click.echo(f"sent {counted(sent, 'record')} to {info.name}", err=True)
 
     with_topics(settings, send)
 

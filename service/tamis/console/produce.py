@@ -3,10 +3,10 @@
 import asyncio
 import codecs
 import os
-import time
 from collections.abc import AsyncIterator
 from typing import BinaryIO
 
+from tamis.durations import now_ms
 from tamis.errors import RunError
 from tamis.records import Output
 from tamis.threads import JobThread
@@ -17,8 +17,8 @@ _READ_BYTES = 1 << 20
 
 async def send_lines(
     topics: Topics, topic: TopicInfo, file: BinaryIO, key: str | None, separator: str | None
-) -> None:
-    """A line that cannot be sent ends the command, and the message says how far it came."""
+) -> int:
+    """Gives the number sent. A line that cannot be sent ends the command, and the message says how far it came."""
     same_key = None if key is None else os.fsencode(key)
     sent = 0
     async for numbered in _lines(file, topic.max_record_bytes):
@@ -37,11 +37,12 @@ async def send_lines(
             raise RunError(
                 f"line {numbered[good][0]}: {faults[good]}. The {sent:,} records before it were sent"
             )
+    return sent
 
 
 def _output(topic: TopicInfo, keys: list[bytes | None], values: list[bytes | None]) -> Output:
     count = len(keys)
-    return Output(topic.name, keys, values, [[]] * count, [time.time_ns() // 1_000_000] * count, [0] * count)
+    return Output(topic.name, keys, values, [[]] * count, [now_ms()] * count, [0] * count)
 
 
 async def _lines(file: BinaryIO, longest: int) -> AsyncIterator[list[tuple[int, bytes]]]:

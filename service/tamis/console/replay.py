@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from tamis.console.dead_letters import pending, replayed_key
 from tamis.dataflow.defaults import is_path
+from tamis.durations import now_ms
 from tamis.engine import changelog, letters
 from tamis.engine.catalog import Catalog
 from tamis.engine.letters import Letter
@@ -20,12 +21,10 @@ from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Transaction
 from tamis.engine.worker import provision
 from tamis.errors import ConfigError, RunError
-from tamis.formats import json
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import Place, PlainMessage
 from tamis.steps.batch import Fork
-from tamis.steps.metadata import NewKey
-from tamis.steps.stateful.clock import now_ms
+from tamis.steps.metadata import with_value
 from tamis.threads import JobThread
 from tamis.topics.contract import Lease, Start, Subscription
 
@@ -140,8 +139,7 @@ def _fork(same: Sequence[Letter], inlet: Inlet, original: bool) -> Fork:
     keys, messages, payloads = inlet.keys or KEY, [], []
     for letter in same:
         message, value = letter.message, letter.message.value
-        if letter.key_json:
-            message = message._replace(key=NewKey(json.decode(letter.key_json.encode()), keys, message.key))
+        message = message._replace(key=with_value(message.key, letter.key_json))
         if value is not None and letter.form in ("text", "bytes"):
             value = KEPT.encode(value.decode() if letter.form == "text" else value)
         messages.append(message if letter.entry == letter.source else message._replace(value=b""))

@@ -135,6 +135,11 @@ def _internal(flow: Dataflow, service: Service) -> Faults:
         )
     elif not letters or not (is_path(letters) or is_topic_name(letters)):
         yield ("dead_letters",), "`dead_letters` should be one topic's name, or a path"
+    elif any(isinstance(each, TopicSink) and flow.topics[each.id].name == letters for each in service.sinks):
+        yield (
+            ("dead_letters",),
+            f"{letters} is a sink of this service, so failed records would land among the good",
+        )
     elif any(
         isinstance(each, TopicSource) and flow.topics[each.id].name == letters for each in service.sources
     ):

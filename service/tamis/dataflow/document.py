@@ -131,8 +131,10 @@ class _Reader:
     def value(self, route: Route, key: Node | None, node: Node) -> Any:
         self.document.nodes[route] = key, node
         self._spend(route, len(route), 1)
-        if not str(node.tag).startswith(_TAG):
-            message = f"YAML reads {node.tag} as a tag; put text that starts with ! in quotes"
+        row, column = node.start_mark.line, node.start_mark.column
+        start = self.document.lines[row][column : column + 80] if row < len(self.document.lines) else ""
+        if not str(node.tag).startswith(_TAG) or start.startswith("! "):
+            message = f"YAML reads {start.partition(' ')[0]} as a tag; put text that starts with ! in quotes"
             self.problems.append(self.document.problem(route, message))
         if isinstance(node, MappingNode):
             return {

@@ -1,5 +1,6 @@
 """A dataflow with its functions: the one thing that every command loads."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +20,8 @@ from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
 from tamis.settings import Settings, environment
 from tamis.steps.base import Scope
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,11 @@ def load_project(settings: Settings) -> Project:
             _chain(settings, found) if settings.chain else read_document(settings.dataflow, environment())
         )
         project = build_project(document, found, settings)
+        if not settings.chain and (unused := {settings.input_topic, settings.output_topic} - {None}):
+            for name in unused - {each.name for each in project.flow.topics.values()}:
+                log.warning(
+                    "topic %s is ignored: without TAMIS_CHAIN, %s names the topics", name, settings.dataflow
+                )
     except ConfigError as error:
         raise ConfigError(*found.problems, *error.problems) from None
     if found.problems:
@@ -94,7 +102,7 @@ def build_project(document: Document, found: Operators, settings: Settings) -> P
         for name in ("context", "topics", "lookups", "types")
     )
     secrets.remember_named(context)
-    secrets.remember_named(lookups)
+    secrets.remember_named(list(lookups.values()))
     names = dict.fromkeys([*types, *nested_names(types), *nested_names(topics)])
     scope = Scope(settings.home, found.functions, not found.problems, context, topics, lookups, names)
     written = validate(Dataflow, document, scope)

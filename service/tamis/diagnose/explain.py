@@ -9,6 +9,7 @@ from tamis.diagnose.changes import first_lines, header_texts, record_changes, sh
 from tamis.diagnose.results import Result, read
 from tamis.diagnose.scratch import Outcome, Scratch
 from tamis.diagnose.trace import Event, Failed, Passage, TombstonesDropped, Tracer
+from tamis.durations import now_ms
 from tamis.engine.plan import Inlet
 from tamis.engine.toolbox import Toolbox
 from tamis.expression import frozen
@@ -18,7 +19,6 @@ from tamis.steps.aggregate import Aggregate
 from tamis.steps.dedupe import Dedupe
 from tamis.steps.filter import Filter
 from tamis.steps.signals import Wait
-from tamis.steps.stateful.clock import now_ms
 
 _FATES = {
     "dead-letter": "it becomes a dead letter",

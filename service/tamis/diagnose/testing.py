@@ -14,6 +14,7 @@ from tamis.diagnose.changes import ABSENT, Change, differences, first_lines, hea
 from tamis.diagnose.results import RawText, Result, written
 from tamis.diagnose.scratch import Outcome, Scratch, offline_toolbox
 from tamis.diagnose.trace import Event, Passage, Tracer
+from tamis.durations import now_ms
 from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet
 from tamis.engine.topic_lookup import OWN_KEY
@@ -27,7 +28,6 @@ from tamis.steps.functions.steps import EDITED
 from tamis.steps.join import Join
 from tamis.steps.metadata import new_headers
 from tamis.steps.signals import Wait
-from tamis.steps.stateful.clock import now_ms
 
 
 class _StandIn(KeyedIndex):

@@ -10,11 +10,11 @@ from tamis.dataflow.project import Project, load_project
 from tamis.diagnose.diff import Fates, compare, rehearse, report
 from tamis.diagnose.live import Input, Live, functions_in, has_topic_lookup, last_rows, reads
 from tamis.diagnose.scratch import offline_toolbox
+from tamis.durations import now_ms
 from tamis.engine.plan import end_names
 from tamis.errors import ConfigError
 from tamis.records import Place
 from tamis.settings import Settings
-from tamis.steps.stateful.clock import now_ms
 
 
 class Versions(ExitStack):

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from tamis.dataflow.model import Service
+from tamis.durations import now_ms
 from tamis.engine.catalog import Catalog
 from tamis.engine.plan import Plan, is_per_partition
 from tamis.errors import ConfigError, RunError, suggestion
@@ -14,7 +15,6 @@ from tamis.formats import json
 from tamis.records import Output, Place
 from tamis.state.store import FORMAT_VERSION, HEADER_KEY
 from tamis.steps.base import Operator
-from tamis.steps.stateful.clock import now_ms
 from tamis.steps.stateful.memory import MAX_ENTRY_BYTES
 from tamis.topics.contract import Topics
 

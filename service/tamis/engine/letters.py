@@ -5,20 +5,20 @@ which `tamis.version` is the first. In a file it is one JSON object on a line.
 """
 
 import base64
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
+from tamis.durations import now_ms
 from tamis.errors import RecordError, RunError
 from tamis.formats import json
 from tamis.formats.converters import BYTES
 from tamis.records import Headers, Message, Output, Place, PlainMessage
 from tamis.secrets import scrub
 from tamis.steps.batch import Fork
-from tamis.steps.metadata import NewKey
+from tamis.steps.metadata import key_json
 from tamis.topics.contract import TopicInfo, record_size
 
 FORMAT_VERSION = 1
@@ -94,16 +94,13 @@ def write_letter(
         ):
             payload, form = BYTES.encode(value), "text" if isinstance(value, str) else "bytes"
     key = old.key
-    key_json = (
-        json.encode(key.value).decode()
-        if isinstance(key, NewKey) and not isinstance(key.value, bytes)
-        else ""
-    )
     message = PlainMessage(
         None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
     )
     text = error_text(error)
-    return Letter(message, fork.places[row], group, step, text, entry, fork.source, form, where, "", key_json)
+    return Letter(
+        message, fork.places[row], group, step, text, entry, fork.source, form, where, "", key_json(key)
+    )
 
 
 def _header(name: str, value: object) -> tuple[str, bytes]:
@@ -143,7 +140,7 @@ def _shortened(letter: Letter, limit: int) -> Letter:
 def _output(letters: Sequence[Letter], topic: str) -> Output:
     """They carry the time of writing, so that no retention rule takes an old record's letter for old."""
     keys, values = [each.message.key for each in letters], [each.message.value for each in letters]
-    times, lanes = [time.time_ns() // 1_000_000] * len(letters), [each.place.partition for each in letters]
+    times, lanes = [now_ms()] * len(letters), [each.place.partition for each in letters]
     return Output(topic, keys, values, list(map(_headers, letters)), times, lanes)
 
 

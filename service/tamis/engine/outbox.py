@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from tamis.durations import now_ms
 from tamis.engine.work import Transaction
-from tamis.steps.stateful.clock import now_ms
 from tamis.topics.contract import Lease
 
 _GROUP_SECONDS = 0.2

@@ -61,6 +61,8 @@ class Plan:
     segments: dict[str, Segment] = field(default_factory=dict)
     stores: dict[str, Store] = field(default_factory=dict)
     """By step, in the order in which records meet the steps."""
+    follows: dict[str, str] = field(default_factory=dict)
+    """For an aggregate whose records come out of an earlier step's state: that step, which sets its clock."""
     last_ns: dict[str, int] = field(default_factory=dict)
     """How long each step took when it last ran alone. The time of a pass is shared out by that."""
 
@@ -96,12 +98,19 @@ def is_per_partition(service: Service, topics: dict[str, Topic], operator: Opera
     first, *others = service.sources
     if others or not isinstance(first, TopicSource) or topics[first.id].pattern or not operator.follows_key:
         return False
-    own_sink = [
-        sink.transforms for sink in service.sinks if any(each is operator for each in sink.transforms)
+    return not any(each.may_rekey for each in _earlier(service, operator))
+
+
+def _earlier(service: Service, operator: Operator) -> list[Operator]:
+    """The steps that all of a step's records have been through."""
+    paths = [
+        [*source.transforms, *service.transforms, *sink.transforms]
+        for source in service.sources
+        for sink in service.sinks
     ]
-    steps = [*first.transforms, *service.transforms, *(own_sink[0] if own_sink else ())]
-    earlier = steps[: [each.name for each in steps].index(operator.name)]
-    return not any(each.may_rekey for each in earlier)
+    names = [[each.name for each in path] for path in paths]
+    before = [own[: own.index(operator.name)] for own in names if operator.name in own]
+    return [each for each in service.steps() if all(each.name in own for own in before)]
 
 
 def build_plan(name: str, toolbox: Toolbox, *, strict: bool = False, finite: bool | None = None) -> Plan:
@@ -116,6 +125,10 @@ def build_plan(name: str, toolbox: Toolbox, *, strict: bool = False, finite: boo
             plan.stores[step] = Store(
                 step, per_partition=per_partition, budget_mb=project.settings.state_memory_mb
             )
+        if operator.operator == "aggregate" and (
+            holders := [each for each in _earlier(service, operator) if each.holds]
+        ):
+            plan.follows[step] = str(holders[-1].name)
         tools = Tools(
             step,
             flow.context,
@@ -123,6 +136,7 @@ def build_plan(name: str, toolbox: Toolbox, *, strict: bool = False, finite: boo
             resource=lambda resource: toolbox.resource(resource, runner),
             lookup=lambda lookup: toolbox.lookup(lookup, runner),
             memory=plan.stores.get(step),
+            follows=plan.follows.get(step),
             finite=service.is_finite if finite is None else finite,
             strict=strict,
         )

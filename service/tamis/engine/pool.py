@@ -70,7 +70,7 @@ class Pool:
         self, settings: Settings, services: Sequence[str], stop: asyncio.Event, *, until_idle: bool
     ) -> None:
         self._arguments = settings, services, until_idle
-        self._size, self._services, self._stop = settings.workers, services, stop
+        self._size, self._stop = settings.workers, stop
         self._children: list[_Child] = []
         self._past = {name: Report() for name in services}
         self._samples: deque[Sample] = deque(maxlen=MAX_WAITING)

@@ -99,7 +99,9 @@ class Processor:
                 if refused := self.patiently(partial(writer.write, output.keys, output.values), pace):
                     work.tally[delivery.outlet.name, "out"] -= len(refused)
                     errors = {index: RecordError(reason) for index, reason in refused.items()}
-                    Run(self.plan, Pace(), self.observer, work).refuse(delivery, dict(errors))
+                    Run(
+                        self.plan, Pace() if self.plan.service.is_finite else pace, self.observer, work
+                    ).refuse(delivery, dict(errors))
                 if not self.plan.service.is_finite:
                     self.patiently(writer.flush, pace)
 

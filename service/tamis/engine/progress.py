@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from tamis.dataflow.model import Service
+from tamis.durations import now_ms
 from tamis.engine.catalog import Catalog
 from tamis.errors import RunError
 from tamis.formats import json
 from tamis.records import Output, Place
-from tamis.steps.stateful.clock import now_ms
 from tamis.topics.contract import Lease, Subscription, Topics
 
 FORMAT_VERSION = 1

@@ -117,8 +117,11 @@ class Run:
             self.segment(branch, onward)
 
     def release(self, moment: Moment) -> None:
-        for name, step in self.plan.stateful().items():
-            if released := step.release(moment):
+        for name, step in (steps := self.plan.stateful()).items():
+            earlier = self.plan.follows.get(name)
+            if released := step.release(
+                replace(moment, upstream=steps[earlier].promise) if earlier else moment
+            ):
                 self.work.tally[name, "released"] += len(released)
                 places, messages = zip(*released)
                 payloads, inlet = list(map(_value, messages)), self.plan.inlets[0]

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec
 
 import msgspec
 
+from tamis.durations import now_ms
 from tamis.engine.letters import Letter
 from tamis.engine.outlet import Delivery
 from tamis.engine.plan import Plan, Segment, Stage
@@ -197,7 +198,7 @@ class Sampler(Observer):
         value: str | None,
         reason: str,
     ) -> None:
-        origin, now = f"{place}:{offset}", time.time_ns() // 1_000_000
+        origin, now = f"{place}:{offset}", now_ms()
         self._taken.append(
             Sample(self._plan.name, step, fate, origin, now, key, value, _text(reason, MAX_TEXT))
         )

@@ -11,6 +11,7 @@ from tamis.dataflow.model import label_of
 from tamis.dataflow.project import Project
 from tamis.diagnose.results import RawText, Result, read, written
 from tamis.diagnose.scratch import Scratch, offline_toolbox
+from tamis.durations import now_ms
 from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet
 from tamis.errors import ConfigError, RecordError, suggestion
@@ -19,7 +20,6 @@ from tamis.flow.loading import INPUT, OUTPUT
 from tamis.formats.converters import BYTES, JSON, KEPT
 from tamis.records import TOMBSTONE, PlainMessage, Record
 from tamis.steps.metadata import new_headers, new_timestamp
-from tamis.steps.stateful.clock import now_ms
 
 _CHUNK = 5000
 

@@ -9,6 +9,8 @@ from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.shapes import Shape
 
+_BYTES = {bytes, bytearray, memoryview}
+
 
 class Converter:
     """`decode` and `encode` raise RecordError. Their `_all` twins give the same for a whole list, or raise
@@ -51,9 +53,9 @@ class Json(Converter):
         return self.shape.read(value) if self.shape else value
 
     def encode(self, value: Any) -> bytes:
-        if isinstance(value, bytes):  # a function has written the JSON itself
-            self.decode(value)
-            return value
+        if type(value) in _BYTES:  # a function has written the JSON itself
+            self.decode(payload := bytes(value))
+            return payload
         payload = json.encode(value)
         if self.shape:
             checked = self.shape.write(json.decode(payload))
@@ -65,7 +67,7 @@ class Json(Converter):
         return list(map(self.shape.read, values)) if self.shape else values
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:
-        if self.shape or bytes in set(map(type, values)):
+        if self.shape or _BYTES & set(map(type, values)):
             return super().encode_all(values)
         return json.encode_all(values)
 
@@ -93,9 +95,9 @@ class Text(Converter):
         return list(map(bytes.decode, payloads))
 
     def encode(self, value: Any) -> bytes:
-        if isinstance(value, bytes):
-            self.decode(value)
-            return value
+        if type(value) in _BYTES:
+            self.decode(payload := bytes(value))
+            return payload
         if not isinstance(value, str):
             raise RecordError(f"wanted text, got {json.kind_of(value)}")
         try:
@@ -179,10 +181,10 @@ class Kept(Converter):
         return payload[1:] if payload.startswith(b"\0") else json.decode(payload)
 
     def encode(self, value: Any) -> bytes:
-        return b"\0" + value if isinstance(value, bytes) else json.encode(value)
+        return b"\0" + value if type(value) in _BYTES else json.encode(value)
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:
-        return super().encode_all(values) if bytes in set(map(type, values)) else json.encode_all(values)
+        return super().encode_all(values) if _BYTES & set(map(type, values)) else json.encode_all(values)
 
     def takes_as_is(self, other: Converter) -> bool:
         return other == self or JSON.takes_as_is(other)

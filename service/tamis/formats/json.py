@@ -43,11 +43,21 @@ def number(text: str) -> float:
     return value if same else ExactFloat(text)
 
 
+def _with_numbers(written: Any, held: Any) -> Any:
+    """pydantic's JSON has text for a Decimal and null for NaN. This puts the model's own numbers back."""
+    if type(written) is dict and isinstance(held, dict) and len(written) == len(held):
+        return {name: _with_numbers(each, own) for (name, each), own in zip(written.items(), held.values())}
+    if type(written) is list and isinstance(held, list | tuple) and len(written) == len(held):
+        return list(map(_with_numbers, written, held))
+    is_lost = written is None and isinstance(held, float)
+    return held if is_lost or (isinstance(held, Decimal) and written == str(held)) else written
+
+
 def _as_builtin(value: Any) -> Any:
     if isinstance(value, ExactFloat):
         return msgspec.Raw(value.text)
     if isinstance(value, pydantic.BaseModel):
-        return value.model_dump(mode="json", by_alias=True)
+        return _with_numbers(value.model_dump(mode="json", by_alias=True), value.model_dump(by_alias=True))
     for builtin in (float, int, str):  # subclasses, such as NumPy's float64
         if isinstance(value, builtin):
             return builtin(value)

@@ -77,9 +77,9 @@ class Aggregate(Operator):
     """Counts, sums and the like for each group, and for each window if there is one.
 
     A result holds the groups, the values, `window_start` and `window_end` (epoch milliseconds, the end
-    excluded), and its key is its group. With no window a file gives one result for each group at its end,
-    and a topic gives the running totals after each record. Nulls are left out, as in SQL, and sums are
-    decimal: 0.1 and 0.2 make 0.3.
+    excluded). Its key is its group, or with no groups the step's name. With no window a file gives one result
+    for each group at its end, and a topic gives the running totals after each record. Nulls are left out, as
+    in SQL, and sums are decimal: 0.1 and 0.2 make 0.3.
     """
 
     operator: Literal["aggregate"] = "aggregate"
@@ -104,6 +104,10 @@ class Aggregate(Operator):
         return True
 
     @property
+    def holds(self) -> bool:
+        return self.window is not None
+
+    @property
     def follows_key(self) -> bool:
         return any(each.variable == "key" for each in self.group_by.values())
 
@@ -121,7 +125,7 @@ class Aggregate(Operator):
         }
 
     def build(self, tools: Tools) -> Step:
-        groups = Groups(self.group_by, self.values, self.window.time if self.window else None, tools.context)
+        groups = Groups(self.group_by, self.values, self.window.time if self.window else None, tools)
         if self.window is None:
             return Unwindowed(groups, tools)
         return (Sessions if self.window.session else FixedWindows)(groups, self.window.timing, tools)

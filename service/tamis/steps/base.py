@@ -112,6 +112,8 @@ class Tools:
     """The lookup of this name, as a `RightSide` or `LookupFunction` of `tamis.steps.joining.sides`."""
     memory: Any
     """The step's state, as `tamis.steps.stateful.memory.Memory`."""
+    follows: str | None = None
+    """For an aggregate: the earlier step out of whose state its records come, if any."""
     finite: bool = False
     """The input ends, as a file does. Nothing is late, and what is held comes out at the end."""
     strict: bool = False
@@ -150,6 +152,11 @@ class Operator(Model):
 
     @property
     def keeps_state(self) -> bool:
+        return False
+
+    @property
+    def holds(self) -> bool:
+        """Whether on a topic it keeps records, or their totals, until some time has come."""
         return False
 
     @property

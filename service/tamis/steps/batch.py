@@ -207,13 +207,18 @@ class Batch:
         if not forks and None in payloads:
             self._set_aside([payload is None for payload in payloads])
 
-    def copy_of(self, indexes: Sequence[int], values: Sequence[Any] | None) -> "Batch":
-        """Some records as they were before a call: from their bytes, or else from the values given."""
+    def copy_of(self, indexes: Sequence[int]) -> "Batch":
+        """Some of the records. Values that have bytes are read from them again."""
+
+        def picked(column: Sequence[Any]) -> list[Any]:
+            return [column[index] for index in indexes]
+
         other = copy.copy(self)
-        other.failures, other._values = [], None if self.payloads is not None else values
-        wanted = set(indexes)
-        other.keep([index in wanted for index in range(len(self))])
-        other._values = copy.deepcopy(other._values)
+        other.failures, other.rows, other.messages = [], picked(self.rows), picked(self.messages)
+        if self.payloads is None:
+            other._values = picked(self.values())
+        else:
+            other.payloads, other._values = picked(self.payloads), None
         return other
 
     def encode(self, converter: Converter) -> list[Any]:

@@ -8,7 +8,7 @@ come out of order, or one partition is far behind another.
 import bisect
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import compress
+from itertools import chain, compress
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -19,13 +19,15 @@ from tamis.errors import RecordError
 from tamis.formats.converters import KEPT
 from tamis.records import Message, Place, PlainMessage, Record
 from tamis.steps.base import Duration, Operator, Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.batch import Batch, Failures
 from tamis.steps.expressions import Columns, Expr
+from tamis.steps.metadata import key_json, with_value
 from tamis.steps.stateful.clock import Reading, instant
 from tamis.steps.stateful.keyed import Check, KeyedStep, Released, key_check, prepared
-from tamis.steps.stateful.memory import DUE, FOREVER, MAX_ENTRY_BYTES, Table, due_bytes, exact_number, runs
+from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_bytes, exact_number, runs
 
 _NULL = b"null"
+_PERIOD_BYTES = 30
 
 
 class Dedupe(Operator):
@@ -91,12 +93,20 @@ class _Held(msgspec.Struct, array_like=True, gc=False):
     offset: int
     timestamp: int
     key: bytes | None
+    key_json: str
     headers: list[tuple[bytes, bytes | None]]
     value: bytes
 
+    @property
+    def size(self) -> int:
+        texts = (self.value, self.key, self.key_json, self.topic, self.order, *chain(*self.headers))
+        return sum(len(each or "") + 5 for each in texts) + _PERIOD_BYTES
+
     def released(self) -> tuple[Place, Message]:
         headers = [(name.decode(errors="surrogateescape"), value) for name, value in self.headers]
-        message = PlainMessage(self.key, self.value, headers, self.timestamp, self.offset)
+        message = PlainMessage(
+            with_value(self.key, self.key_json), self.value, headers, self.timestamp, self.offset
+        )
         return Place(self.topic, self.partition), message
 
 
@@ -111,6 +121,7 @@ class _Dedupe(KeyedStep):
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
         self.life = 2 * FOREVER if self.finite else self.within
+        self.holds_ms = min(self.within, FOREVER)
         self.stops_tombstones = operator.stops_tombstones
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
         self.columns = Columns([each for each in given if each], tools.context)
@@ -120,7 +131,10 @@ class _Dedupe(KeyedStep):
         keys, *others = self.columns.of(batch)
         checks: list[Check] = [key_check(keys), ([0] * len(keys), None)]
         if self.operator.within and keys:
-            checks[1] = self.time_check(batch, others[0] if self.operator.time else None)
+            times = others[0] if self.operator.time else None
+            if times is not None and None in keys:
+                times = [0 if key is None else time for key, time in zip(keys, times)]
+            checks[1] = self.time_check(batch, times)
         if self.operator.order_by:
             label = f"`order_by` `{self.operator.order_by.text.strip()}`"
             orders = [0 if key is None else order for key, order in zip(keys, others[-1])]
@@ -141,7 +155,15 @@ class _Dedupe(KeyedStep):
         return None
 
     def open(self, periods: Periods, time: int, clock: int, held: _Held | None) -> None:
+        """Raises RecordError."""
+        self.check_room(periods, held, None)
         bisect.insort(periods, (time, clock + self.life, held), key=itemgetter(0))
+
+    def check_room(self, periods: Periods, new: _Held | None, old: _Held | None) -> None:
+        """All of a key's periods make one record of the changelog."""
+        if not self.finite:
+            held = [new, *(each for _, _, each in periods if each is not old)] if new else []
+            check_entry(_PERIOD_BYTES * len(periods) + sum(each.size for each in held if each))
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
         changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
@@ -177,15 +199,20 @@ class _First(_Dedupe):
     def apply(self, batch: Batch) -> None:
         keys, times = self.read(batch)
         mask: list[bool] = []
+        failures: Failures = {}
         for place, span in runs(batch.places()):
             table, clocks = self.memory.table(place.partition), self.clocks(place, times[span])
-            mask += self._sift(table, keys[span], times[span], clocks)
-        batch.keep(mask)
+            passes, failed = self._sift(table, keys[span], times[span], clocks)
+            failures |= {span.start + position: error for position, error in failed.items()}
+            mask += passes
+        batch.fail(failures)
+        batch.keep([each for index, each in enumerate(mask) if index not in failures] if failures else mask)
 
     def _sift(
         self, table: Table, keys: Sequence[bytes], times: Sequence[int], clocks: Sequence[int]
-    ) -> list[bool]:
+    ) -> tuple[list[bool], Failures]:
         seen: dict[bytes, Periods] = {}
+        failures: Failures = {}
         mask, stored, within = [], table.data, self.within
         for key, time, clock in zip(keys, times, clocks):
             if (periods := seen.get(key)) is None:
@@ -202,37 +229,42 @@ class _First(_Dedupe):
             ) is not None:
                 mask.append(False)
             else:
+                try:
+                    self.open(periods, time, clock, None)
+                except RecordError as error:
+                    failures[len(mask)] = error
                 mask.append(True)
-                self.open(periods, time, clock, None)
         table.update({key: _stored(seen[key]) for key in set(compress(keys, mask)) - {_NULL}})
-        return mask
+        return mask, failures
 
 
 class _Holding(_Dedupe):
     def apply(self, batch: Batch) -> None:
-        payloads = batch.freeze()
+        batch.freeze()
         if not KEPT.takes_as_is(batch.converter):
             batch.replace(batch.values(), plain=True)
-            payloads = batch.freeze()
-        batch.fail(
-            {i: _too_large(each) for i, each in enumerate(payloads) if len(each or b"") > MAX_ENTRY_BYTES}
-        )
+            batch.freeze()
         keys, times, *orders = self.read(batch)
         payloads, opened = batch.freeze(), 0
+        passes = [key == _NULL or payload is None for key, payload in zip(keys, payloads)]
+        failures: Failures = {}
         for place, span in runs(batch.places()):
             table = self.memory.table(place.partition)
             touched: dict[bytes, Periods] = {}
             for index, clock in enumerate(self.clocks(place, times[span]), span.start):
-                if (key := keys[index]) != _NULL and payloads[index] is not None:
-                    if key not in touched:
-                        touched[key] = _unpack(table.data[key][DUE:]) if key in table.data else []
-                    held = _hold(
-                        place, batch.messages[index], payloads[index], orders[0][index] if orders else 0
-                    )
+                if passes[index]:
+                    continue
+                if (key := keys[index]) not in touched:
+                    touched[key] = _unpack(table.data[key][DUE:]) if key in table.data else []
+                held = _hold(place, batch.messages[index], payloads[index], orders[0][index] if orders else 0)
+                try:
                     opened += self._offer(touched[key], times[index], clock, held)
+                except RecordError as error:
+                    failures[index] = error
             table.update({key: _stored(periods) for key, periods in touched.items()})
         batch.notes["held"] = opened
-        batch.keep([key == _NULL or payload is None for key, payload in zip(keys, payloads)])
+        batch.fail(failures)
+        batch.keep([each for index, each in enumerate(passes) if index not in failures])
 
     def _offer(self, periods: Periods, time: int, clock: int, held: _Held) -> bool:
         """Whether the record opens a period. If not, it or the one that was held is dropped."""
@@ -241,15 +273,14 @@ class _Holding(_Dedupe):
             return True
         start, end, old = periods[index]
         if old and (Decimal(held.order) >= Decimal(old.order)) == (self.operator.keep == "latest"):
+            self.check_room(periods, held, old)
             periods[index] = start, end, held
         return False
 
 
 def _hold(place: Place, message: Message, payload: bytes, order: Any) -> _Held:
     headers = [(name.encode(errors="surrogateescape"), value) for name, value in message.headers]
-    key = message.key and bytes(message.key)
-    return _Held(str(order), *place, message.offset, message.timestamp, key, headers, payload)
-
-
-def _too_large(payload: bytes) -> RecordError:
-    return RecordError(f"the record has {len(payload):,} bytes, and dedupe can hold {MAX_ENTRY_BYTES:,}")
+    key = None if message.key is None else bytes(message.key)
+    return _Held(
+        str(order), *place, message.offset, message.timestamp, key, key_json(message.key), headers, payload
+    )

@@ -1,5 +1,7 @@
 """Expressions as settings, and over a whole batch."""
 
+import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
@@ -15,6 +17,8 @@ from tamis.steps.base import as_written, parsed_by, scope_of
 from tamis.steps.batch import Batch
 from tamis.steps.metadata import as_records, text_keys
 
+log = logging.getLogger(__name__)
+
 
 def checked(parsed: Expression, info: ValidationInfo) -> Expression:
     """A misspelt context name would be null in every record, so it is refused at load."""
@@ -28,7 +32,19 @@ def _parse(text: Any, info: ValidationInfo) -> Expression:
     if isinstance(text, dict | list):
         raise ValueError("should be an expression; put one that starts with { or [ in quotes")
     source = as_written(text) if isinstance(text, str) else json.encode(text).decode()
-    return checked(expression.parse(source), info)
+    variable = re.search(r"\$\{\w+.*?\}", source)
+    advice = (
+        variable and f"{variable[0]} is not replaced in an expression: put it under `context`, and read that"
+    )
+    try:
+        parsed = expression.parse(source)
+    except expression.ExpressionError:
+        if advice:
+            raise ValueError(advice) from None
+        raise
+    if advice:
+        log.warning("%s", advice)
+    return checked(parsed, info)
 
 
 Expr = Annotated[Expression, *parsed_by(_parse, "string", "number", "boolean", "null")]

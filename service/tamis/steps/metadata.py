@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from tamis.errors import RecordError
 from tamis.formats.converters import BYTES, KEY, TEXT, Converter, Json
-from tamis.formats.json import kind_of
+from tamis.formats.json import decode, encode, kind_of
 from tamis.records import Headers, Message, Place, PlainMessage, Record
 from tamis.steps.batch import Batch
 
@@ -21,6 +21,15 @@ class NewKey(bytes):
         key = super().__new__(cls, written or (keys if isinstance(keys, Json) else BYTES).encode(value))
         key.value = value
         return key
+
+
+def key_json(key: bytes | None) -> str:
+    """What to store beside a key's bytes, for `with_value` to make it what it was."""
+    return encode(key.value).decode() if isinstance(key, NewKey) and not isinstance(key.value, bytes) else ""
+
+
+def with_value(key: bytes | None, stored: str) -> bytes | None:
+    return NewKey(decode(stored.encode()), KEY, key) if stored else key
 
 
 def key_of(message: Message, keys: Converter) -> Any:

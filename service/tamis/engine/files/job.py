@@ -14,6 +14,7 @@ from tamis.connectors.contract import Fault, Reader, Rows
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.model import FileSink, TopicSink, TopicSource, label_of
 from tamis.dataflow.project import Project
+from tamis.durations import now_ms
 from tamis.engine.files.bar import Bar
 from tamis.engine.files.letter_file import LetterFile
 from tamis.engine.files.marks import FileMark, Mark, next_mark
@@ -31,7 +32,6 @@ from tamis.formats.converters import KEY
 from tamis.records import Headers, Place
 from tamis.steps.batch import Failure, Fork
 from tamis.steps.signals import Pace
-from tamis.steps.stateful.clock import now_ms
 from tamis.steps.stateful.memory import Moment
 
 if TYPE_CHECKING:

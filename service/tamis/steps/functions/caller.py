@@ -1,4 +1,4 @@
-"""Calls a function for each record of a batch: timeouts, retries, and telling an outage from bad records."""
+"""Calls a function for each record of a batch, with its timeout and its retries."""
 
 import copy
 import functools
@@ -8,24 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tamis.errors import RecordError, Restart, Retry
-from tamis.formats.json import kind_of
-from tamis.records import Place
+from tamis.records import Tombstone
 from tamis.steps.base import Tools
-from tamis.steps.batch import Batch, Failures
+from tamis.steps.batch import Batch
+from tamis.steps.functions.bulk import Bulk, Finish, Outcomes
 from tamis.steps.functions.function import Function
+from tamis.steps.functions.outage import Outage
 from tamis.steps.functions.runner import Calls, Stuck
 from tamis.steps.functions.settings import Calling
 from tamis.steps.metadata import as_records
-from tamis.steps.signals import Again, Signal, Wait
+from tamis.steps.signals import Signal, Wait
 
-OUTAGE_RECORDS = 100
-"""This many records in a row that use up their retries are an outage."""
-_SMALL_BATCH = 256
+IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Tombstone})
 _BULK_WIDTH = 32
 _LONGEST_BACKOFF = 30.0
-
-Finish = Callable[[Any, int], Any]
-"""Takes a call's result and its record's index, at once, before the next call can change that result."""
 
 
 class Caller:
@@ -38,17 +34,20 @@ class Caller:
         }
         self.call = functools.partial(function.call, **extras) if extras else function.call
         self.retried: tuple[type[BaseException], ...] = (TimeoutError, ConnectionError, *calling.retry.on)
-        self._outage = _Outage(tools.name)
+        self._outage = Outage(tools.name)
         self.has_retried = False
 
     def arguments(self, batch: Batch) -> Sequence[Any]:
+        """A function that may edit gets a copy of a value that has no bytes to be read from again. A retry
+        needs it as it was, and an earlier function may have put one object into the values of many records."""
         values = self.view.read(batch)
+        if self.edits and batch.payloads is None:
+            values = batch.each(_own_copy, values)
         return as_records(batch, values) if self.whole else values
 
     def results(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None = None) -> list[Any]:
         """One result for each record that is left in the batch."""
-        saved = self._save(batch)
-        results, errors = self._try_all(batch, arguments, saved, finish)
+        results, errors = self._try_all(batch, arguments, finish)
         if errors or self._outage:
             self._outage.observe(batch, errors, self.retried)
         if errors:
@@ -56,39 +55,31 @@ class Caller:
             return [result for index, result in enumerate(results) if index not in errors]
         return results
 
-    def _save(self, batch: Batch) -> Sequence[Any] | None:
-        """A retry must not see the edits of the first try. Values that have no bytes to be read from again
-        are copied, unless the batch is large: that function is too quick to do I/O, and copies would
-        cost it more than its own work. If it then does need a retry, the batch runs again."""
-        if batch.payloads is not None or (self.calling.retry.attempts == 1 and not self.calling.batch):
-            return None
-        if not self.edits:
-            return batch.values()
-        careful = self.has_retried or self.function.is_async or self.calling.batch
-        return copy.deepcopy(batch.values()) if careful or len(batch) < _SMALL_BATCH else None
-
-    def fresh(self, batch: Batch, indexes: Sequence[int], saved: Sequence[Any] | None) -> Sequence[Any]:
+    def fresh(self, batch: Batch, indexes: Sequence[int]) -> Sequence[Any]:
         self.has_retried = True
-        if saved is None and batch.payloads is None:
-            raise Again
-        return self.arguments(batch.copy_of(indexes, saved))
+        return self.arguments(batch.copy_of(indexes))
 
     def back_off(self, batch: Batch, tries: int) -> None:
         batch.pace.sleep(min(self.calling.retry.backoff * 2 ** (tries - 1), _LONGEST_BACKOFF))
 
-    def _try_all(
-        self, batch: Batch, arguments: Sequence[Any], saved: Sequence[Any] | None, finish: Finish | None
-    ) -> tuple[list[Any], Failures]:
+    def _try_all(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None) -> Outcomes:
         """Retries go in rounds, so that a batch pays for each back-off once."""
-        one_round = functools.partial(self._bulk, saved=saved) if self.calling.batch else self._singly
-        results, errors = one_round(batch, range(len(batch)), arguments, finish)
-        for tries in range(1, self.calling.retry.attempts):
+        attempts = self.calling.retry.attempts
+
+        def one_round(tries: int, indexes: Sequence[int], arguments: Sequence[Any]) -> Outcomes:
+            if not self.calling.batch:
+                return self._singly(batch, indexes, arguments, finish)
+            call, fresh = functools.partial(self.run, batch, self.call), functools.partial(self.fresh, batch)
+            bulk = Bulk(call, fresh, finish, self.calling.concurrency, self.retried, tries == attempts)
+            return bulk.outcomes(indexes, arguments)
+
+        results, errors = one_round(1, range(len(batch)), arguments)
+        for tries in range(1, attempts):
             again = sorted(index for index, error in errors.items() if isinstance(error, self.retried))
             if not again:
                 break
-            arguments = self.fresh(batch, again, saved)
             self.back_off(batch, tries)
-            new_results, new_errors = one_round(batch, again, arguments, finish)
+            new_results, new_errors = one_round(tries + 1, again, self.fresh(batch, again))
             for position, index in enumerate(again):
                 results[index] = new_results[position]
                 del errors[index]
@@ -98,7 +89,7 @@ class Caller:
 
     def _singly(
         self, batch: Batch, indexes: Sequence[int], arguments: Sequence[Any], finish: Finish | None
-    ) -> tuple[list[Any], Failures]:
+    ) -> Outcomes:
         call: Callable[[Any], Any] = self.call
         if finish:
             call, arguments = self.finishing(self.call, finish), list(zip(arguments, indexes))
@@ -122,36 +113,6 @@ class Caller:
             return [each async for element in pending for each in finish([element], index)]
         return finish(await pending, index)
 
-    def _bulk(
-        self,
-        batch: Batch,
-        indexes: Sequence[int],
-        arguments: Sequence[Any],
-        finish: Finish | None,
-        saved: Sequence[Any] | None,
-    ) -> tuple[list[Any], Failures]:
-        """`batch=True`. A list that fails is halved until the records at fault stand alone."""
-        size = -(-len(arguments) // self.calling.concurrency)
-        starts = range(0, len(arguments), size)
-        lists = [list(arguments[start : start + size]) for start in starts]
-        answers, failed = self.run(batch, self.call, indexes[::size], lists)
-        results: list[Any] = []
-        errors: Failures = {}
-        for number, start in enumerate(starts):
-            part = indexes[start : start + size]
-            error = failed.get(number)
-            if error is None or len(part) == 1 or isinstance(error, self.retried):
-                halves = [_spread(answers[number], error, part, finish)]
-            else:
-                sides = part[: len(part) // 2], part[len(part) // 2 :]
-                halves = [
-                    self._bulk(batch, side, self.fresh(batch, side, saved), finish, saved) for side in sides
-                ]
-            for some, faults in halves:
-                errors |= {len(results) + position: fault for position, fault in faults.items()}
-                results += some
-        return results, errors
-
     def run(
         self,
         batch: Batch,
@@ -159,7 +120,7 @@ class Caller:
         indexes: Sequence[int],
         arguments: Sequence[Any],
         halts: tuple[type[BaseException], ...] = (),
-    ) -> tuple[list[Any], Failures]:
+    ) -> Outcomes:
         """The results for the first arguments, at least one. `indexes` says whose each argument is."""
         calling, runner = self.calling, self.tools.runner
         calls = Calls(call, list(arguments), calling.timeout, (Retry, Signal, *halts))
@@ -188,61 +149,22 @@ class Caller:
         return results, errors
 
 
-def _spread(
-    answer: Any, error: BaseException | None, indexes: Sequence[int], finish: Finish | None
-) -> tuple[list[Any], Failures]:
-    """One call's outcome as each of its records'."""
-    if error is None and (isinstance(answer, str | bytes | dict) or not hasattr(answer, "__len__")):
-        error = RecordError(f"with batch=True the function must return a list, not {kind_of(answer)}")
-    if error is None and len(answer) != len(indexes):
-        error = RecordError(f"the function got {len(indexes)} records and returned {len(answer)} results")
-    if error is not None:
-        return [None] * len(indexes), dict.fromkeys(range(len(indexes)), error)
-    results = list(answer)
-    errors: Failures = {}
-    for position, index in enumerate(indexes if finish else ()):
-        try:
-            results[position] = finish(results[position], index) if finish else None
-        except Signal:
-            raise
-        except Exception as fault:
-            errors[position] = fault
-    return results, errors
+def _copied(value: Any) -> Any:
+    """A deep copy, quickly made for JSON's types. What cannot be copied is given as it is."""
+    try:
+        if type(value) is dict:
+            return {name: each if type(each) in IMMUTABLE else _copied(each) for name, each in value.items()}
+        if type(value) is list:
+            return [each if type(each) in IMMUTABLE else _copied(each) for each in value]
+        return copy.deepcopy(value)
+    except RecursionError:
+        raise
+    except Exception:
+        return value
 
 
-class _Outage:
-    """Once so many records in a row have used up their retries, the fault is not theirs."""
-
-    _PROBE = 8  # more than one, so that a record that always fails cannot hide the recovery
-
-    def __init__(self, step: str) -> None:
-        self.step = step
-        self.streak: set[tuple[Place, int]] = set()  # a set, as a batch may run more than once
-        self.down: set[Place] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self.streak or self.down)
-
-    def observe(self, batch: Batch, errors: Failures, retried: tuple[type[BaseException], ...]) -> None:
-        places = batch.places()
-        spent = {index: error for index, error in errors.items() if isinstance(error, retried)}
-        answered = {place for index, place in enumerate(places) if index not in spent}
-        recovered, self.down = self.down & answered, self.down - answered
-        if any(places[index] in recovered for index in spent):
-            self.streak.clear()
-            raise Again  # some failed before the recovery, and deserve another try
-        for index, place in enumerate(places):
-            if index not in spent:
-                self.streak.clear()
-                continue
-            if place not in self.down and len(self.streak) < OUTAGE_RECORDS:
-                offset = batch.messages[index].offset  # an aggregate's results have none
-                self.streak.add((place, offset if offset >= 0 else -1 - len(self.streak)))
-            if place in self.down or len(self.streak) >= OUTAGE_RECORDS:
-                self._wait(batch, place, spent)
-
-    def _wait(self, batch: Batch, place: Place, spent: Failures) -> None:
-        self.down.add(place)
-        first = min(index for index in spent if batch.place(index) == place)
-        reason = f"step {self.step} keeps failing with {type(spent[first]).__name__}"
-        raise Wait(place, batch.messages[first].offset, 1.0, reason, self._PROBE)
+def _own_copy(value: Any) -> Any:
+    try:
+        return _copied(value)
+    except RecursionError:
+        raise RecordError("the value holds itself, or is nested too deeply") from None

@@ -56,7 +56,7 @@ class Elements:
         payload = self._payload(result.value, index)
         if (
             was
-            and self.batch.converter == JSON
+            and JSON.takes_as_is(self.batch.converter)
             and payload != was
             and payload == json.encode(json.decode(was))
         ):

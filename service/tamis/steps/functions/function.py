@@ -45,6 +45,10 @@ class Function:
         return _item(result) if typing.get_origin(result) is Record else result
 
     @property
+    def yields(self) -> bool:
+        return inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)
+
+    @property
     def knows_record(self) -> bool:
         """Whether it takes or names `tamis.Record`, without which it cannot change a key."""
         code = getattr(inspect.unwrap(self.call), "__code__", None)

@@ -103,7 +103,8 @@ class OnePass:
             results, errors = callers[0].tools.runner.run_plain(calls, batch.pace, whole=True)
         except Stuck:
             self._stand_down()
-        if results is not calls.results or any(isinstance(each, halts) for each in errors.values()):
+        is_whole = results is calls.results and len(fates) == len(batch)  # a timeout cuts it short
+        if not is_whole or any(isinstance(each, halts) for each in errors.values()):
             self._stand_down()
         unfit = [index for index, fate in enumerate(fates) if fate == _UNFIT] if _UNFIT in fates else []
         failures = self._why_unfit(batch, unfit)
@@ -129,7 +130,7 @@ class OnePass:
         """The plain way has the words for a record that the first function cannot be given."""
         if not indexes:
             return []
-        unfit = batch.copy_of(indexes, None)
+        unfit = batch.copy_of(indexes)
         unfit.step = self.steps[0].caller.tools.name
         if self.view.read(unfit):  # it can after all, as with a number that only the exact decoder reads
             self._stand_down()

@@ -132,6 +132,8 @@ class FunctionOperator(Calling, Operator):
             raise ValueError(
                 f"{function} is a @tamis.{decorator}, so it cannot be this step's {self.operator}"
             )
+        if function.yields and (self.calling.batch or not self.multiplies):
+            raise ValueError(f"{function} yields, which only a flat-map for one record at a time may do")
         if self.calling.concurrency > 1 and not function.is_async:
             raise ValueError(f"`concurrency` needs an async function, and {function} is a plain one")
         if function.state_parameter and not self.state:
@@ -156,7 +158,7 @@ class FunctionOperator(Calling, Operator):
 
     @property
     def state_settings(self) -> object:
-        return {"key": self.state.key.text.strip()} if self.state else None
+        return {"key": self.state.key.text.strip(), "ttl": self.state.ttl} if self.state else None
 
     @property
     def rekeys(self) -> bool:

@@ -1,5 +1,6 @@
 """The steps that call a function with no state."""
 
+import inspect
 import logging
 import time
 import typing
@@ -7,33 +8,46 @@ from collections.abc import Sequence
 from typing import Any
 
 from tamis.errors import RecordError
-from tamis.records import TOMBSTONE, Record, Tombstone
+from tamis.formats.json import kind_of
+from tamis.records import TOMBSTONE, Record
 from tamis.steps.base import Step, Tools
 from tamis.steps.batch import Batch
-from tamis.steps.functions.caller import Caller, Finish
+from tamis.steps.functions.bulk import Finish
+from tamis.steps.functions.caller import IMMUTABLE, Caller
 from tamis.steps.functions.elements import NO_RESULT, Elements
 from tamis.steps.functions.settings import FunctionOperator
 from tamis.steps.functions.views import Typed, without_none
 from tamis.steps.signals import Again
 
 log = logging.getLogger(__name__)
-_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Tombstone})
 EDITED = "the filter changed its argument; a filter only decides, so move the change to a map"
 
 
 def is_true(result: Any) -> bool:
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        if inspect.iscoroutine(result):
+            result.close()
+        hint = "add `await`" if inspect.isawaitable(result) else "use any() or all()"
+        raise RecordError(f"the filter returned {kind_of(result)}, which is no answer; {hint}")
     try:
         return bool(result)
     except Exception as error:
         raise RecordError(f"the filter's result is neither true nor false: {error}") from None
 
 
+def _looks(value: Any) -> str:
+    try:
+        return repr(value)
+    except Exception:
+        return ""
+
+
 def unless_edited(arguments: Sequence[Any]) -> Finish:
     """Fails the records whose argument is no longer what it is now."""
-    before = list(map(repr, arguments))
+    before = list(map(_looks, arguments))
 
     def check(result: Any, index: int) -> Any:
-        if repr(arguments[index]) != before[index]:
+        if _looks(arguments[index]) != before[index]:
             raise RecordError(EDITED)
         return result
 
@@ -68,11 +82,11 @@ class FunctionFilter(Step):
     def _sampled(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
         now = time.monotonic()
         sample = arguments[:: len(arguments) // 4 + 1] if now >= self._next_sample and not self._edits else []
-        before = repr(sample)
+        before = _looks(sample)
         if sample:
             self._next_sample = now + 200 * (time.monotonic() - now)  # half a percent of the time
         verdicts = self.caller.results(batch, arguments)
-        if repr(sample) != before:
+        if _looks(sample) != before:
             self._edits = True
             log.warning("step %s: %s", self.tools.name, EDITED)
         if self._edits:
@@ -116,7 +130,7 @@ class FunctionMap(Step):
 
     def _take(self, batch: Batch, results: list[Any]) -> None:
         kinds = set(map(type, results))
-        if Record in kinds or (not kinds <= _IMMUTABLE and _shares_objects(results)):
+        if Record in kinds or (not kinds <= IMMUTABLE and _shares_objects(results)):
             self.careful = True
             raise Again
         if type(None) in kinds:
@@ -143,5 +157,5 @@ class FunctionMap(Step):
 def _shares_objects(results: list[Any]) -> bool:
     if len(set(map(id, results))) == len(results):
         return False
-    mutable = [id(each) for each in results if type(each) not in _IMMUTABLE]
+    mutable = [id(each) for each in results if type(each) not in IMMUTABLE]
     return len(set(mutable)) < len(mutable)

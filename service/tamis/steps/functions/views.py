@@ -3,7 +3,7 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.converters import BYTES, JSON, TEXT, Json
 from tamis.steps.batch import Batch
-from tamis.steps.functions.merge import merge
+from tamis.steps.functions.merge import Merge
 
 
 class View:
@@ -76,7 +76,9 @@ class Typed(View):
         self.model = model
         self.label = getattr(model or annotation, "__name__", str(annotation))
         self.decoder: Callable[[bytes], Any]
-        self.is_strict = not _mentions_pydantic(annotation, set())  # pydantic also reads NaN
+        models = [each for each in _parts(annotation, set()) if hasattr(each, "__pydantic_validator__")]
+        self._renamed = {read: written for each in models for read, written in _aliases(each)}
+        self.is_strict = not models  # pydantic also reads NaN
         if not self.is_strict:
             self.decoder = pydantic.TypeAdapter(annotation).validate_json
         else:
@@ -121,10 +123,14 @@ class Typed(View):
 
     def completed(self, result: Any, text: bytes, seen: bytes | None = None) -> Any:
         """The returned model, with all that it does not declare. `seen` is the model as it was given, encoded."""
-        seen = seen or json.encode_unchecked(self.decode(text))
-        if seen.startswith(text[:-1]) and seen[len(text) - 1] in b",}":
+        seen = seen or json.encode(self.decode(text))
+        if (
+            seen.startswith(text[:-1])
+            and seen[len(text) - 1 : len(text)] in (b",", b"}")
+            and text.endswith(b"}")
+        ):
             return result  # the model wrote the record back as it was, and perhaps some defaults after it
-        return merge(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
+        return Merge(self._renamed).of(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
 
 
 def _is_unparsed(value: Any, batch: Batch) -> bool:
@@ -132,16 +138,25 @@ def _is_unparsed(value: Any, batch: Batch) -> bool:
     return isinstance(value, str | bytes) and not (batch.original and isinstance(batch.converter, Json))
 
 
-def _mentions_pydantic(annotation: Any, seen: set[int]) -> bool:
-    if id(annotation) in seen:
-        return False
-    seen.add(id(annotation))
-    if hasattr(annotation, "__pydantic_validator__"):
-        return True
-    parts = list(typing.get_args(annotation))
-    if dataclasses.is_dataclass(annotation):
-        parts += [field.type for field in dataclasses.fields(annotation)]
-    return any(_mentions_pydantic(part, seen) for part in parts)
+def _parts(annotation: Any, seen: set[int]) -> Iterator[Any]:
+    """The type, and all that it is made of."""
+    if id(annotation) not in seen:
+        seen.add(id(annotation))
+        yield annotation
+        parts = list(typing.get_args(annotation))
+        parts += [field.annotation for field in getattr(annotation, "__pydantic_fields__", {}).values()]
+        if dataclasses.is_dataclass(annotation):
+            parts += [field.type for field in dataclasses.fields(annotation)]
+        for part in parts:
+            yield from _parts(part, seen)
+
+
+def _aliases(model: Any) -> Iterator[tuple[str, str]]:
+    """The names under which a pydantic model's fields are read, each with the one under which it is written."""
+    for name, field in getattr(model, "__pydantic_fields__", {}).items():
+        for read in (name, *getattr(field.validation_alias, "choices", [field.validation_alias])):
+            if isinstance(read, str) and read != (written := field.serialization_alias or name):
+                yield read, written
 
 
 def without_none(annotation: Any) -> Any:

@@ -9,12 +9,14 @@ from tamis.records import Record
 from tamis.steps.base import Tools
 from tamis.steps.batch import Batch, Failures
 from tamis.steps.expressions import Columns
-from tamis.steps.functions.caller import Caller, Finish
+from tamis.steps.functions.bulk import Finish, Outcomes
+from tamis.steps.functions.caller import Caller
 from tamis.steps.functions.elements import Elements
+from tamis.steps.functions.outage import OUTAGE_RECORDS
 from tamis.steps.functions.settings import FunctionOperator
 from tamis.steps.functions.steps import is_true, unless_edited
 from tamis.steps.stateful.keyed import KeyedStep, key_check, prepared
-from tamis.steps.stateful.memory import DUE, FOREVER, MAX_ENTRY_BYTES, Table, due_bytes, due_time, runs
+from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_bytes, due_time, runs
 
 Slot = tuple[Table, bytes, int]
 """Where a record's state is, and the time at which it is looked at."""
@@ -33,12 +35,23 @@ class _Cell:
 
     def set(self, value: Any) -> None:
         body = json.encode(value)
-        if len(body) > MAX_ENTRY_BYTES:
-            raise RecordError(f"the state has {len(body):,} bytes, and one key may hold {MAX_ENTRY_BYTES:,}")
+        check_entry(len(body))
+        if json.decode(body) != value and (altered := _altered(value)):
+            raise RecordError(f"state is JSON, and {altered} would not come back as it is; convert it first")
         self.body, self.changed = body, True
 
     def delete(self) -> None:
         self.body, self.changed = None, True
+
+
+def _altered(value: Any) -> str | None:
+    """What in a value JSON cannot give back. A tuple may come back as a list."""
+    if isinstance(value, dict):
+        odd = (f"a key that is {json.kind_of(name)}" for name in value if not isinstance(name, str))
+        return next(odd, None) or _altered(list(value.values()))
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(_altered, value)), None)
+    return None if value is None or isinstance(value, str | int | float) else json.kind_of(value)
 
 
 class _InOrder(Caller):
@@ -51,27 +64,29 @@ class _InOrder(Caller):
     slots: Sequence[Slot]
     ttl_ms: int
 
-    def _try_all(
-        self, batch: Batch, arguments: Sequence[Any], saved: Sequence[Any] | None, finish: Finish | None
-    ) -> tuple[list[Any], Failures]:
+    def _try_all(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None) -> Outcomes:
         assert finish
         pairs = [(argument, index) for index, argument in enumerate(arguments)]
         results: list[Any] = []
         errors: Failures = {}
-        tries = 1
+        tries, spent = 1, 0
         while (done := len(results)) < len(pairs):
+            if spent >= OUTAGE_RECORDS:  # the batch is going to wait, so the rest need not be tried
+                return results + [None] * (len(pairs) - done), errors | dict.fromkeys(
+                    range(done, len(pairs)), errors[done - 1]
+                )
             outcomes, failed = self.run(
                 batch, self._call(finish), range(done, len(pairs)), pairs[done:], self.retried
             )
             last = len(outcomes) - 1
-            tries = tries if last == 0 else 1
+            tries, spent = (tries, spent) if last == 0 else (1, 0)
             if isinstance(failed.get(last), self.retried) and tries < self.calling.retry.attempts:
                 del failed[last], outcomes[last]
-                pairs[done + last] = self.fresh(batch, [done + last], saved)[0], done + last
+                pairs[done + last] = self.fresh(batch, [done + last])[0], done + last
                 self.back_off(batch, tries)
                 tries += 1
             else:
-                tries = 1
+                tries, spent = 1, spent + 1 if isinstance(failed.get(last), self.retried) else 0
             errors |= {done + position: error for position, error in failed.items()}
             self._store(self.slots[done:], outcomes)
             results += [outcome and outcome[0] for outcome in outcomes]
@@ -119,16 +134,12 @@ class WithState(KeyedStep):
         assert operator.function and operator.state
         ttl = operator.state.ttl
         super().__init__(tools, None, idle=min(60.0, ttl or 60.0))
-        self.kind, self.negate, self.rekeys, self.expires = (
-            operator.operator,
-            negate,
-            operator.rekeys,
-            bool(ttl),
-        )
+        self.kind, self.negate, self.rekeys = operator.operator, negate, operator.rekeys
+        self.expires = bool(ttl) and not tools.finite
         self.key, self.columns = operator.state.key, Columns([operator.state.key], tools.context)
         self.caller = _InOrder(operator.function, operator.calling, tools, edits=self.kind != "filter")
         self.strict = tools.strict
-        self.caller.ttl_ms = round(ttl * 1000) if ttl else 2 * FOREVER
+        self.caller.ttl_ms = round(ttl * 1000) if ttl and self.expires else 2 * FOREVER
 
     def apply(self, batch: Batch) -> None:
         if self.kind == "filter":

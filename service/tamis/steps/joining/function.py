@@ -51,16 +51,13 @@ class FunctionSide(Caller):
         return list(dict.fromkeys([*self._lookup.columns, *self._on])) if self._lookup.columns else ()
 
     def ask(self, batch: Batch, indexes: Sequence[int], keys: Sequence[Key]) -> Sequence[Answer]:
-        askers = batch.copy_of(indexes, None)
+        askers = batch.copy_of(indexes)
         self._keys, rows = keys, askers.rows
         results = self.results(askers, keys)
         answers = dict(zip(askers.rows, results)) | {each.row: each.error for each in askers.failures}
         return [answers[row] for row in rows]
 
-    def _save(self, batch: Batch) -> None:
-        """The function never sees a record."""
-
-    def fresh(self, batch: Batch, indexes: Sequence[int], saved: Sequence[Any] | None) -> Sequence[Any]:
+    def fresh(self, batch: Batch, indexes: Sequence[int]) -> Sequence[Any]:
         return [self._keys[index] for index in indexes]
 
     def _answer(self, keys: list[Key], **extras: Any) -> list[Answer]:

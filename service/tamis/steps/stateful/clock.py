@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
 from tamis.formats.json import kind_of
@@ -21,10 +22,6 @@ from tamis.steps.stateful.memory import FOREVER, Memory, Moment, Table
 MAX_AHEAD_MS = 3_600_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = -62_135_596_800_000, 253_402_300_800_000  # the years 1 and 10000
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def instant(value: Any, label: str) -> int | float:
@@ -114,6 +111,14 @@ class Clock:
         newest = max((clock for clock in own.values() if clock is not None), default=-FOREVER)
         clock = FOREVER if moment.final else min(active, default=newest)
         quiet_ms = None if active or moment.final else int(min(quiet.values(), default=0) * 1000)
+        if upstream := None if moment.final else moment.upstream:
+            # The two steps may read different times, so the promise counts only as far as ours has come.
+            clock, quiet_ms = min(upstream.time, newest) - upstream.holds_ms, upstream.quiet_ms
         for place in sorted(own)[: None if self.memory.per_partition else 1]:
-            mine = own[place] if self.memory.per_partition else None
-            yield Reading(place, self.memory.table(place.partition), max(clock, mine or -FOREVER), quiet_ms)
+            mine = own[place] if self.memory.per_partition and not upstream else None
+            yield Reading(
+                place,
+                self.memory.table(place.partition),
+                max(clock, -FOREVER if mine is None else mine),
+                quiet_ms,
+            )

@@ -9,6 +9,7 @@ from tamis.expression import Expression
 from tamis.formats import json
 from tamis.formats.converters import KEY
 from tamis.records import PlainMessage
+from tamis.steps.base import Tools
 from tamis.steps.batch import Batch
 from tamis.steps.expressions import Columns
 from tamis.steps.metadata import new_key
@@ -37,11 +38,11 @@ class Groups:
         group_by: Mapping[str, Expression],
         values: Mapping[str, Measure],
         time: Expression | None,
-        context: Mapping[str, Any],
+        tools: Tools,
     ) -> None:
-        self.names, self.measures, self.has_time = list(group_by), dict(values), time is not None
+        self.names, self.measures, self.step = list(group_by), dict(values), tools.name
         expressions = [*group_by.values(), *(each.argument for each in values.values()), time]
-        self.columns = Columns([each for each in expressions if each], context)
+        self.columns = Columns([each for each in expressions if each], tools.context)
         self.empty: Totals = [each.total.empty for each in values.values()]
         combiners = [each.total.combine for each in values.values()]
         first = combiners[0]
@@ -70,7 +71,7 @@ class Groups:
     def result(self, key: bytes, totals: Totals, timestamp: int, **window: int) -> PlainMessage:
         group = json.decode(key)
         value = dict(zip(self.names, [group] if len(self.names) == 1 else group))
-        record_key = new_key(group if len(self.names) == 1 else dict(value) or None, KEY)
+        record_key = new_key(group if len(self.names) == 1 else dict(value) or self.step, KEY)
         for (name, measure), total in zip(self.measures.items(), totals):
             value[name] = measure.total.result(total)
         return PlainMessage(record_key, json.encode(value | window), [], timestamp, -1)

@@ -14,6 +14,7 @@ from tamis.steps.stateful.memory import (
     RELEASE_LIMIT,
     Memory,
     Moment,
+    Promise,
     StatefulStep,
     due_bytes,
     quick_state_keys,
@@ -42,6 +43,8 @@ def key_check(keys: Sequence[Any]) -> Check:
 
 
 class KeyedStep(StatefulStep):
+    holds_ms = 0
+
     def __init__(self, tools: Tools, time: Expression | None, idle: float) -> None:
         self.memory: Memory = tools.memory
         self.finite = tools.finite
@@ -57,15 +60,17 @@ class KeyedStep(StatefulStep):
 
     def release(self, moment: Moment) -> Released:
         released: Released = []
-        budget, times = RELEASE_LIMIT, []
-        for reading in self.clock.readings(moment):
-            until = self.horizon(reading)
-            times.append(reading.time)
+        budget, horizons, readings = RELEASE_LIMIT, [], list(self.clock.readings(moment))
+        for reading in readings:
+            horizons.append(until := self.horizon(reading))
             if keys := reading.table.due(due_bytes(until), math.inf if moment.final else budget):
                 released += self.expire(reading, keys, until)
                 budget -= len(keys)
         self.behind = budget <= 0 and not moment.final
-        self.clock_ms = min((each for each in times if abs(each) < FOREVER), default=None)
+        self.clock_ms = min((each.time for each in readings if abs(each.time) < FOREVER // 2), default=None)
+        holds_nothing = readings and not any(each.table.data for each in readings)
+        time = -FOREVER if self.behind else min(horizons, default=-FOREVER)
+        self.promise = Promise(time, self.holds_ms, readings[0].quiet_ms if holds_nothing else None)
         return released
 
     def horizon(self, reading: Reading) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tamis.errors import RecordError
 from tamis.formats import json
@@ -50,6 +50,15 @@ class Memory(Protocol):
     def table(self, partition: int) -> Table: ...
 
 
+class Promise(NamedTuple):
+    """A step holds each record for up to `holds_ms`, and has let go of all that was due by `time`."""
+
+    time: int
+    holds_ms: int
+    quiet_ms: int | None
+    """Set once its input is idle and it holds nothing."""
+
+
 @dataclass(frozen=True)
 class Moment:
     """Where the input stands after a batch."""
@@ -62,6 +71,8 @@ class Moment:
     """`--until-idle` is about to end: an empty partition is not waited for."""
     final: bool = False
     """The input has ended for good."""
+    upstream: Promise | None = None
+    """For a step whose records come out of an earlier step's state: how far that one has come."""
 
 
 class StatefulStep(Step):
@@ -69,6 +80,7 @@ class StatefulStep(Step):
     """How far its time has come, for `/status`."""
     behind = False
     """The last `release` left some keys that are due."""
+    promise = Promise(-FOREVER, 0, None)
 
     def begin(self) -> None:
         """The state has been loaded afresh."""
@@ -76,6 +88,13 @@ class StatefulStep(Step):
     def release(self, moment: Moment) -> list[tuple[Place, Message]]:
         """Let go of what has fallen due. Gives the records that come of it, their values encoded by `KEPT`."""
         raise NotImplementedError
+
+
+def check_entry(size: int) -> None:
+    if size > MAX_ENTRY_BYTES:
+        raise RecordError(
+            f"the state of its key would take {size:,} bytes, and one key may hold {MAX_ENTRY_BYTES:,}"
+        )
 
 
 def runs(places: Sequence[Place]) -> Iterator[tuple[Place, slice]]:
@@ -89,7 +108,7 @@ def runs(places: Sequence[Place]) -> Iterator[tuple[Place, slice]]:
 
 def state_key(value: Any) -> bytes:
     """Equal only for values of one type and worth: 1 and 1.0 are one key; 1, "1" and true are three."""
-    key = json.encode(_canonical(value))
+    key = json.encode([_canonical(value)])[1:-1]  # a level deeper, as it will be in an aggregate's result
     if len(key) > MAX_KEY_BYTES:
         raise RecordError(f"the key has {len(key):,} bytes, and state takes keys of up to {MAX_KEY_BYTES:,}")
     return key

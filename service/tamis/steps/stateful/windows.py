@@ -10,17 +10,19 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
 from tamis.records import Record
 from tamis.steps.base import Tools
 from tamis.steps.batch import Batch, Element, Failures
-from tamis.steps.stateful.clock import Reading, now_ms, shown
+from tamis.steps.stateful.clock import Reading, shown
 from tamis.steps.stateful.groups import Groups, Totals
 from tamis.steps.stateful.keyed import KeyedStep, Released
-from tamis.steps.stateful.memory import DUE, FOREVER, Moment, Table, due_bytes, due_time, runs
+from tamis.steps.stateful.memory import DUE, FOREVER, Moment, Table, check_entry, due_bytes, due_time, runs
 from tamis.steps.stateful.totals import decode_totals, encode_totals
 
+_SESSION_BYTES = 100  # its start and end, and room for its totals to grow
 _CLOSED = "closed"
 """The note that says up to when windows have closed."""
 
@@ -48,7 +50,7 @@ class _Aggregate(KeyedStep):
 class Unwindowed(_Aggregate):
     def __init__(self, groups: Groups, tools: Tools) -> None:
         super().__init__(tools, None, idle=60.0)
-        self.groups, self._is_used = groups, False
+        self.groups = groups
 
     def apply(self, batch: Batch) -> None:
         keys, totals, _ = self.groups.read(batch)
@@ -80,10 +82,13 @@ class Unwindowed(_Aggregate):
 
     def release(self, moment: Moment) -> Released:
         released = super().release(moment)
-        self._is_used |= bool(released)
-        if moment.final and moment.places and not (self._is_used or self.groups.names):
-            self._is_used = True  # as in SQL, no rows and no groups still give a count of 0
-            return [(min(moment.places), self.groups.result(b"[]", self.groups.empty, now_ms()))]
+        if moment.final and moment.places and not self.groups.names:
+            notes = self.memory.table(0).notes
+            if not (
+                released or notes.get(_CLOSED)
+            ):  # as in SQL, no rows and no groups still give a count of 0
+                released = [(min(moment.places), self.groups.result(b"[]", self.groups.empty, now_ms()))]
+            notes[_CLOSED] = FOREVER
         return released
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
@@ -96,7 +101,8 @@ class Unwindowed(_Aggregate):
 class _Windowed(_Aggregate):
     def __init__(self, groups: Groups, timing: Timing, tools: Tools) -> None:
         super().__init__(tools, timing.time, timing.idle)
-        self.groups, self.timing = groups, timing
+        self.groups, self.timing, self.holds_ms = groups, timing, timing.length_ms
+        self.follows = tools.follows
 
     def apply(self, batch: Batch) -> None:
         keys, totals, times = self.groups.read(batch, self.time_check)
@@ -106,7 +112,10 @@ class _Windowed(_Aggregate):
             table = self.memory.table(place.partition)
             indexes: Sequence[int] = range(span.start, span.stop)
             if not self.finite:
-                missed = self._late(table, times[span], self.clock.advance(place, times[span]))
+                clocks = self.clock.advance(place, times[span])
+                if self.follows:  # these records come in the order of their release, which makes none late
+                    clocks = [-FOREVER] * len(clocks)
+                missed = self._late(table, times[span], clocks)
                 failures |= {span.start + position: error for position, error in missed.items()}
                 indexes = [index for index in indexes if index not in failures] if missed else indexes
                 late += len(missed)
@@ -244,6 +253,8 @@ class Sessions(_Windowed):
         for other_start, other_end, other_totals in sessions[first:last]:
             start, end = min(start, other_start), max(end, other_end)
             totals = self.groups.combine(other_totals, totals)
+        if first == last and not self.finite:
+            check_entry((len(sessions) + 1) * (len(encode_totals(totals)) + _SESSION_BYTES))
         sessions[first:last] = [[start, end, totals]]
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
@@ -256,7 +267,7 @@ class Sessions(_Windowed):
             ]
             changes[key] = _stored(sessions[closed:])
         reading.table.update(changes)
-        return results
+        return sorted(results, key=lambda each: each[1].timestamp)
 
 
 def _stored(sessions: list[Any]) -> bytes | None:
