@@ -149,6 +149,20 @@ def test_a_hundred_failures_in_a_row_are_an_outage_and_nothing_more_is_dead_lett
     assert (outcome.values, len(outcome.letters)) == (list(range(100, 107)), 1)
 
 
+def test_good_records_before_an_outage_are_no_sign_of_its_end():
+    def remote(n: int) -> int:
+        if n >= 500:
+            raise ConnectionRefusedError
+        return n
+
+    with Offline([mapping(remote, retry=QUICKLY)]) as service:
+        with pytest.raises(Wait):
+            service.send(range(700))
+        assert len(service.send(range(500)).out) == 500
+        with pytest.raises(Wait):
+            service.send(range(500, 508))
+
+
 def test_scattered_failures_are_no_outage():
     def remote(n: int) -> int:
         if n % 50:
@@ -189,7 +203,9 @@ def test_a_batch_function_gets_a_list_and_a_bad_record_is_found_in_it(is_async):
 
 def test_a_batch_function_must_answer_for_each_record():
     outcome = through([mapping(lambda values: values[1:], batch=True)], range(3))
-    assert outcome.errors == ["the function got 3 records and returned 2 results"] * 3
+    assert outcome.errors == ["the function got a list of 1 and returned one of 0"] * 3
+    short = through([mapping(lambda values: [each for each in values if each != 1], batch=True)], range(3))
+    assert short.values == [0, 2]
 
 
 def test_one_record_that_times_a_list_out_fails_alone_and_an_outage_is_not_searched():

@@ -5,6 +5,7 @@ import datetime
 import decimal
 import json
 import logging
+import typing
 from typing import TypedDict
 
 import msgspec
@@ -353,6 +354,9 @@ class Basket(pydantic.BaseModel):
     tags: set[int] = set()
     lines: list[Line] = []
     extra: dict = {}
+    card: str = pydantic.Field("", exclude=True)
+    name: typing.Annotated[str, pydantic.AfterValidator(str.strip)] = ""
+    at: datetime.datetime | None = None
 
     @pydantic.field_validator("lines")
     @classmethod
@@ -371,6 +375,9 @@ class Basket(pydantic.BaseModel):
         ),
         ({"price": 19.9}, "basket.price *= 2", {"price": 39.8}),
         ({"price": "19.90"}, "basket.price *= 2", {"price": "39.8"}),
+        ({"name": " Bob ", "card": "4111", "other": 1}, "pass", {"name": "Bob", "other": 1}),
+        ({"at": "2026-01-02T03:04:05.000+00:00"}, "pass", {"at": "2026-01-02T03:04:05.000+00:00"}),
+        ({"price": "19.90"}, "pass", {"price": "19.90"}),
         ({"basketId": 1}, "basket.id += 1", {"id": 2}),
         ({}, "basket.extra['v'] = float('nan')", None),
     ],
@@ -381,7 +388,7 @@ def test_an_edit_to_a_pydantic_model_is_what_comes_out(given, change, expected):
         return basket
 
     outcome = through([step("map", edit)], [given])
-    defaults = {"id": 0, "price": 1, "tags": [], "lines": [], "extra": {}}
+    defaults = {"id": 0, "price": 1, "tags": [], "lines": [], "extra": {}, "name": "", "at": None}
     assert outcome.values == ([defaults | expected] if expected else [])
 
 
@@ -391,6 +398,16 @@ def test_space_after_a_record_does_not_matter(model, space):
     assert through(
         [step("map", taking(model, lambda each: each))], [b'{"id":1,"price":2.0}' + space]
     ).values == [{"id": 1, "price": 2.0}]
+
+
+def test_a_result_is_taken_before_the_next_call_can_change_what_it_holds():
+    seen = {"n": 0}
+
+    def count(order: dict) -> dict:
+        seen["n"] += 1
+        return {"seen": seen}
+
+    assert [each["seen"]["n"] for each in through([step("map", count)], [{}] * 3).values] == [1, 2, 3]
 
 
 def test_a_map_edits_its_own_copy_of_what_the_last_one_shared():

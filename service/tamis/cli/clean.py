@@ -40,9 +40,10 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
         click.echo("Nothing is kept locally on Kafka. --force removes the offsets and internal topics there.")
         return
     if force and not settings.brokers and not named:
-        for name in sorted(with_topics(settings, lambda topics: topics.names())):
-            click.echo(f"removing topic {name}")
+        names = with_topics(settings, lambda topics: topics.names())
         embedded.remove(settings.data_folder)
+        for name in sorted(names):
+            click.echo(f"removed topic {name}")
         return
     project = project_from(dataflow)
 

@@ -24,6 +24,8 @@ _INSTEAD = {
     "producer": "tamis sizes its own batches; for compression set TAMIS_KAFKA_COMPRESSION",
     "isolation": "tamis reads committed records only",
     "remote_cluster_profile": "one dataflow talks to one Kafka cluster",
+    "converter": "it goes under `schema.value` in a topic, or under `config` for all topics",
+    "dev": "put shared functions in operators/ and name them with `uses`",
     "flavor": "name your own function with `uses`",
 }
 _WANTED = {

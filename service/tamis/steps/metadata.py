@@ -105,7 +105,8 @@ def new_timestamp(value: Any) -> int:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is not int:
-        raise RecordError(f"a timestamp should be whole epoch milliseconds, not {kind_of(value)}")
+        found = "a fraction" if isinstance(value, float) else kind_of(value)
+        raise RecordError(f"a timestamp should be whole epoch milliseconds, not {found}")
     if not -1 <= value < 2**63:
         raise RecordError(f"{value} is outside the range of timestamps")
     return value

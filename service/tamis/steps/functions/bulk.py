@@ -37,6 +37,7 @@ class Bulk:
         errors: Failures = {}
         for number, start in enumerate(starts):
             part, error = indexes[start : start + size], failed.get(number)
+            error = error or _misshapen(answers[number], len(part))
             self._failed_in_a_row = self._failed_in_a_row + 1 if isinstance(error, self.retried) else 0
             if error is None or len(part) == 1 or not self._is_worth_halving(error):
                 pieces = [self._spread(answers[number], error, part)]
@@ -61,10 +62,6 @@ class Bulk:
 
     def _spread(self, answer: Any, error: BaseException | None, indexes: Sequence[int]) -> Outcomes:
         """One call's outcome as each of its records'."""
-        if error is None and (isinstance(answer, str | bytes | dict) or not hasattr(answer, "__len__")):
-            error = RecordError(f"with batch=True the function must return a list, not {kind_of(answer)}")
-        if error is None and len(answer) != len(indexes):
-            error = RecordError(f"the function got {len(indexes)} records and returned {len(answer)} results")
         if error is not None:
             return [None] * len(indexes), dict.fromkeys(range(len(indexes)), error)
         results = list(answer)
@@ -78,3 +75,11 @@ class Bulk:
                 except Exception as fault:
                     errors[position] = fault
         return results, errors
+
+
+def _misshapen(answer: Any, count: int) -> RecordError | None:
+    if isinstance(answer, str | bytes | dict) or not hasattr(answer, "__len__"):
+        return RecordError(f"with batch=True the function must return a list, not {kind_of(answer)}")
+    if len(answer) != count:
+        return RecordError(f"the function got a list of {count} and returned one of {len(answer)}")
+    return None

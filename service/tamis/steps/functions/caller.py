@@ -42,7 +42,7 @@ class Caller:
         needs it as it was, and an earlier function may have put one object into the values of many records."""
         values = self.view.read(batch)
         if self.edits and batch.payloads is None:
-            values = batch.each(_own_copy, values)
+            values = batch.each(own_copy, values)
         return as_records(batch, values) if self.whole else values
 
     def results(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None = None) -> list[Any]:
@@ -163,7 +163,7 @@ def _copied(value: Any) -> Any:
         return value
 
 
-def _own_copy(value: Any) -> Any:
+def own_copy(value: Any) -> Any:
     try:
         return _copied(value)
     except RecursionError:

@@ -1,61 +1,96 @@
 """Keeps what a model does not declare: a three-way merge of JSON values."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from tamis.formats import json
+from tamis.steps.functions.models import Names
 
 
 @dataclass(frozen=True)
 class Merge:
-    renamed: Mapping[str, str]
-    """The fields that the model reads under one name and writes under another."""
+    names: Sequence[Names]
+    """Of the models that rename or leave out some field."""
+    has_decimals: bool
 
     def of(self, original: Any, before: Any, after: Any) -> Any:
         """`before` is `original` as the model saw it, and `after` is what the function returned.
 
-        Whatever the function left alone comes from the original, to the last digit.
+        What the model declares comes from `after`, since its validators may have changed it too. But where
+        that is still the original's number or instant, the original's spelling stays, to the last digit.
         """
         if type(original) is type(before) is type(after) is dict:
             return self._objects(original, before, after)
         if type(original) is type(before) is type(after) is list:
             return self._lists(original, before, after)
-        if type(before) is type(after) and before == after:
-            return original
-        if type(original) is str and _is_number(before) and _is_number(after):
-            return json.encode(after).decode()  # a Decimal that came as text stays text
+        if type(original) is type(after) is str:
+            return original if original == after or _same_instant(original, after) else after
+        if _is_number(after) and type(original) is str and self.has_decimals and _is_number(before):
+            return original if _same_digits(before, after) and _reads_as(original, after) else _digits(after)
+        if _is_number(after) and _is_number(original) and _is_number(before):
+            return original if _same_digits(before, after) and _reads_as(original, after) else after
         return after
 
     def _objects(self, original: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> Any:
-        if moved := {old: new for old, new in self.renamed.items() if old not in before and new in before}:
-            original = {moved.get(name, name): value for name, value in original.items()}
+        for names in (each for each in self.names if before.keys() <= each.written):
+            original = {
+                names.moved.get(old, old): value
+                for old, value in original.items()
+                if old not in names.left_out
+            }
         merged = {**original, **after}
         for name, seen in before.items():
             if name not in after:
                 merged.pop(name, None)
-            elif name in original:
-                is_same_text = type(seen) is str and seen == after[name]  # the usual case, spared a call
-                merged[name] = original[name] if is_same_text else self.of(original[name], seen, after[name])
+            elif (
+                name in original
+                and type(seen) is not bool
+                and not (type(seen) is str and original[name] == after[name])
+            ):
+                merged[name] = self.of(original[name], seen, after[name])
         return merged
 
     def _lists(self, original: list[Any], before: list[Any], after: list[Any]) -> Any:
         """The model may have sorted the list or made a set of it, so not even `before` is paired by position."""
-        if not any(type(item) in (dict, list) for item in before) and repr(before) == repr(after):
-            return original
         in_place = len(original) == len(before) and all(map(_agree, original, before))
         sources = range(len(before)) if in_place else _origins(original, before)
-        merged = []
-        for item, index in zip(after, _origins(before, after)):
-            source = None if index is None else sources[index]
-            is_sure = source is not None and (type(item) is dict or original[source] == before[index or 0])
-            merged.append(self.of(original[source or 0], before[index or 0], item) if is_sure else item)
-        return merged
+        origins = range(len(after)) if before == after else _origins(before, after)
+        return [
+            item
+            if index is None or (source := sources[index]) is None
+            else self.of(original[source], before[index], item)
+            for item, index in zip(after, origins)
+        ]
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _digits(number: Any) -> str:
+    return json.encode_unchecked(number).decode()
+
+
+def _same_digits(one: Any, other: Any) -> bool:
+    return bool(one == other) and getattr(one, "text", None) == getattr(other, "text", None)
+
+
+def _reads_as(original: Any, number: Any) -> bool:
+    try:
+        return bool(original == number or float(original) == number)
+    except (ValueError, OverflowError):
+        return False
+
+
+def _same_instant(original: str, other: str) -> bool:
+    try:
+        one, two = datetime.fromisoformat(original), datetime.fromisoformat(other)
+    except ValueError:
+        return False
+    return (one, one.utcoffset(), len(original) > 10) == (two, two.utcoffset(), len(other) > 10)
 
 
 def _agree(original: Any, seen: Any) -> bool:

@@ -5,15 +5,20 @@ import logging
 import time
 import typing
 from collections.abc import Sequence
+from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
+from msgspec import Struct
+from pydantic import BaseModel
+
 from tamis.errors import RecordError
-from tamis.formats.json import kind_of
+from tamis.formats.json import decode, encode_or_keep, kind_of
 from tamis.records import TOMBSTONE, Record
 from tamis.steps.base import Step, Tools
 from tamis.steps.batch import Batch
 from tamis.steps.functions.bulk import Finish
-from tamis.steps.functions.caller import IMMUTABLE, Caller
+from tamis.steps.functions.caller import IMMUTABLE, Caller, own_copy
 from tamis.steps.functions.elements import NO_RESULT, Elements
 from tamis.steps.functions.settings import FunctionOperator
 from tamis.steps.functions.views import Typed, without_none
@@ -101,8 +106,8 @@ class FunctionFilter(Step):
 class FunctionMap(Step):
     """A map, filter-map or flat-map.
 
-    The quick way collects the results as they are, for the next function to take. The careful way encodes
-    each at once, which a function needs if it returns the same object for several records.
+    The usual way keeps a copy of each result, so that the next function can take it as it is. The careful way
+    encodes each, with its metadata.
     """
 
     def __init__(self, operator: FunctionOperator, tools: Tools) -> None:
@@ -126,13 +131,25 @@ class FunctionMap(Step):
             batch.expand(groups, forks=self.forks)
             self.rekeys |= elements.rekeyed
         else:
-            self._take(batch, self.caller.results(batch, arguments))
+            view = self.caller.view
+            texts = view.texts(batch) if isinstance(view, Typed) and view.model else ()
+            self._take(batch, self.caller.results(batch, arguments, partial(self._detached, texts)))
+
+    def _detached(self, texts: Sequence[bytes], result: Any, index: int) -> Any:
+        """The result as it is now. The next call may change it, or an object that both results hold."""
+        if type(result) in IMMUTABLE:
+            return result
+        if type(result) is Record:
+            self.careful = True
+            raise Again
+        if type(result) is (view := self.caller.view).model and isinstance(view, Typed) and texts[index]:
+            result = view.completed(result, texts[index])
+        if isinstance(result, Struct | BaseModel) or is_dataclass(result):
+            return decode(written) if type(written := encode_or_keep(result)) is bytes else result
+        return own_copy(result)
 
     def _take(self, batch: Batch, results: list[Any]) -> None:
         kinds = set(map(type, results))
-        if Record in kinds or (not kinds <= IMMUTABLE and _shares_objects(results)):
-            self.careful = True
-            raise Again
         if type(None) in kinds:
             if self.kind == "map":
                 batch.fail(
@@ -141,21 +158,7 @@ class FunctionMap(Step):
             else:
                 batch.keep([each is not None for each in results])
             results = [each for each in results if each is not None]
-        view = self.caller.view
-        if view.model in kinds and isinstance(view, Typed):
-            texts = view.texts(batch)
-            results = batch.each(
-                lambda pair: view.completed(*pair) if type(pair[0]) is view.model and pair[1] else pair[0],
-                list(zip(results, texts)),
-            )
         batch.replace(results, plain=False, may_delete=type(TOMBSTONE) in kinds)
 
     def why(self, record: Record[Any]) -> str:
         return f"{self.caller.function} returned {'no elements' if self.kind == 'flat-map' else 'None'}"
-
-
-def _shares_objects(results: list[Any]) -> bool:
-    if len(set(map(id, results))) == len(results):
-        return False
-    mutable = [id(each) for each in results if type(each) not in IMMUTABLE]
-    return len(set(mutable)) < len(mutable)

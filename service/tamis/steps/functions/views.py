@@ -3,7 +3,8 @@
 import dataclasses
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ from tamis.formats import json
 from tamis.formats.converters import BYTES, JSON, TEXT, Json
 from tamis.steps.batch import Batch
 from tamis.steps.functions.merge import Merge
+from tamis.steps.functions.models import names_of, parts
 
 
 class View:
@@ -64,8 +66,11 @@ class _Container(View):
             value = json.decode(BYTES.encode(value) if _is_unparsed(value, batch) else json.encode(value))
         if type(value) is self.kind or (value is None and self.optional):
             return value
+        hint = "; to get several records at once, say batch=True" * (
+            self.kind is list and type(value) is dict
+        )
         raise RecordError(
-            f"the function takes a {self.kind.__name__}, but the value is {json.kind_of(value)}"
+            f"the function takes a {self.kind.__name__}, but the value is {json.kind_of(value)}{hint}"
         )
 
 
@@ -76,9 +81,11 @@ class Typed(View):
         self.model = model
         self.label = getattr(model or annotation, "__name__", str(annotation))
         self.decoder: Callable[[bytes], Any]
-        models = [each for each in _parts(annotation, set()) if hasattr(each, "__pydantic_validator__")]
-        self._renamed = {read: written for each in models for read, written in _aliases(each)}
-        self.is_strict = not models  # pydantic also reads NaN
+        inside = list(parts(annotation))
+        self._merge = Merge(list(filter(None, map(names_of, inside))), Decimal in inside)
+        self.is_strict = not any(
+            hasattr(each, "__pydantic_validator__") for each in inside
+        )  # pydantic reads NaN
         if not self.is_strict:
             self.decoder = pydantic.TypeAdapter(annotation).validate_json
         else:
@@ -88,9 +95,9 @@ class Typed(View):
         if batch.payloads is None:
             batch.freeze()
         if self.is_strict or batch.verified:
-            parts = batch.parts(self.decoder)
-            if parts is not None:
-                return parts
+            models = batch.parts(self.decoder)
+            if models is not None:
+                return models
         return batch.each(self.decode, self.texts(batch))
 
     def texts(self, batch: Batch) -> Sequence[Any]:
@@ -130,33 +137,12 @@ class Typed(View):
             and text.endswith(b"}")
         ):
             return result  # the model wrote the record back as it was, and perhaps some defaults after it
-        return Merge(self._renamed).of(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
+        return self._merge.of(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
 
 
 def _is_unparsed(value: Any, batch: Batch) -> bool:
     """Text from a raw topic or from a function may hold JSON. A string in a JSON record is just that."""
     return isinstance(value, str | bytes) and not (batch.original and isinstance(batch.converter, Json))
-
-
-def _parts(annotation: Any, seen: set[int]) -> Iterator[Any]:
-    """The type, and all that it is made of."""
-    if id(annotation) not in seen:
-        seen.add(id(annotation))
-        yield annotation
-        parts = list(typing.get_args(annotation))
-        parts += [field.annotation for field in getattr(annotation, "__pydantic_fields__", {}).values()]
-        if dataclasses.is_dataclass(annotation):
-            parts += [field.type for field in dataclasses.fields(annotation)]
-        for part in parts:
-            yield from _parts(part, seen)
-
-
-def _aliases(model: Any) -> Iterator[tuple[str, str]]:
-    """The names under which a pydantic model's fields are read, each with the one under which it is written."""
-    for name, field in getattr(model, "__pydantic_fields__", {}).items():
-        for read in (name, *getattr(field.validation_alias, "choices", [field.validation_alias])):
-            if isinstance(read, str) and read != (written := field.serialization_alias or name):
-                yield read, written
 
 
 def without_none(annotation: Any) -> Any:
