@@ -104,11 +104,11 @@ def test_records_share_scratch_state_and_what_is_held_comes_out_at_the_end(local
     assert lines[3:5] == ["sum held: it went into its group's totals", "it reaches no sink yet"]
     assert lines[6].startswith("once dropped: another record with the same `$.n`")
     assert lines[10].startswith("rose dropped: rose dropped it")
-    assert '=> @out {"n": 2, "window_start": 0, "window_end": 1000}' in lines[12:18]
+    assert '=> @out {"n": 2, "window_start": 0, "window_end": 1000} with key "sum"' in lines[12:18]
     assert lines[-5].startswith("sum failed: late")
     assert lines[-2:] == [
         "at the end, from open windows and held records:",
-        '=> @out {"n": 3, "window_start": 1000, "window_end": 2000}',
+        '=> @out {"n": 3, "window_start": 1000, "window_end": 2000} with key "sum"',
     ]
 
 

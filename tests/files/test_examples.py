@@ -1,39 +1,15 @@
 """The commands in the examples' READMEs and in the manual's page print what they show."""
 
 import json
-import os
-import re
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from tests.files.support import read_lines
 from tests.support.machine import ROOT
-
-BLOCK = re.compile(r"^```(\w+)(?: title=\"(.+?)\")?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-
-
-def follow(page, job):
-    """Save each block that has a title as that file, and run each `console` block. Gives the commands' count."""
-    env = job.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    count = 0
-    for language, title, text in BLOCK.findall(page.read_text()):
-        if title:
-            (job.folder / title).parent.mkdir(exist_ok=True)
-            (job.folder / title).write_text(text)
-        for entry in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:] if language == "console" else ():
-            command, _, shown = entry.partition("\n")
-            done = subprocess.run(
-                ["sh", "-c", command], cwd=job.folder, env=env, capture_output=True, text=True
-            )
-            assert (done.returncode, done.stdout) == (0, shown), f"{command}\n{done.stderr}"
-            count += 1
-    return count
+from tests.support.pages import follow
 
 
 def example(name, job):

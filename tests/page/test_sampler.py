@@ -99,7 +99,7 @@ def test_samples_are_bounded_in_count_and_size():
 
 
 def test_secrets_are_masked_also_where_cut_or_escaped(monkeypatch):
-    monkeypatch.setattr(secrets, "_known", set())
+    monkeypatch.setattr(secrets, "_known", [])
     secrets.remember(secret := 'open"sesame')
     records = [
         Seen({"n": secret, secret: 1}, secret.encode()),

@@ -6,27 +6,29 @@ import subprocess
 import sys
 from pathlib import Path
 
-_BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.M | re.S)
+_BLOCK = re.compile(r'(?:`([\w./]+)`:\n\n)?^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.M | re.S)
 _FILE_NAME = re.compile(r"# ([\w/.-]+\.\w+)\n")
 _COMMAND = re.compile(r"^\$ (.*\n(?:> .*\n)*)((?:(?!\$ ).*\n)*)", re.M)
 
 
-def follow(page, job):
-    """Save each block that starts with a comment naming a file, and run each `$` line of the console blocks.
+def follow(page, job, codes=(0,)):
+    """Save each block that names a file, and run each `$` line of the console blocks.
 
-    What a command prints must be what the page shows. Gives the number of commands.
+    The name stands in the line before the block, in its title or in a first comment. What a command prints must
+    be what the page shows. Gives the number of commands.
     """
     env = job.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     count = 0
-    for language, text in _BLOCK.findall(page.read_text()):
-        if named := _FILE_NAME.match(text):
-            job.write(named[1], text)
+    for before, language, title, text in _BLOCK.findall(page.read_text()):
+        if name := before or title or (_FILE_NAME.match(text) or ("", ""))[1]:
+            (job.folder / name).parent.mkdir(exist_ok=True)
+            (job.folder / name).write_text(text)
         for command, shown in _COMMAND.findall(text) if language == "console" else ():
             script = command.replace("\n> ", "\n")
             done = subprocess.run(
                 ["bash", "-c", script], cwd=job.folder, env=env, capture_output=True, text=True
             )
-            assert (done.returncode, done.stdout) == (0, shown), f"{script}{done.stderr}"
+            assert (done.returncode in codes, done.stdout) == (True, shown), f"{script}{done.stderr}"
             count += 1
     return count
 
