@@ -71,18 +71,24 @@ def test_the_compiled_and_plain_codecs_agree(rows, limit):
 @given(records(any_names, -1), st.integers(1, 2000), st.sampled_from(sorted(CODECS.values())))
 def test_any_records_survive_batching(rows, limit, codec):
     found = []
-    for data in encoding.batches(encoding.Columns(*zip(*rows)), STAMP, codec, limit):
-        *_, sequence, count = HEADER.unpack_from(data)
-        assert sequence == len(found)
+    for data in encoding.batches(encoding.Columns(*zip(*rows)), codec, limit):
+        count = encoding.stamped(data, STAMP._replace(sequence=len(found)))
+        assert HEADER.unpack_from(data)[-4:] == (*STAMP[1:3], len(found), count)
         assert len(data) <= limit or count == 1
         found += (fields(message) for chunk in decode(data) for message in chunk.messages)
     assert found == [(key, value, headers, timestamp) for timestamp, key, value, headers in rows]
 
 
 def test_sequence_numbers_go_round_to_zero():
-    columns = encoding.Columns([TIME] * 3, [None] * 3, numbers(3), [[]] * 3)
-    made = encoding.batches(columns, STAMP._replace(sequence=2**31 - 2), 0, 1)
-    assert [HEADER.unpack_from(data)[-2] for data in made] == [2**31 - 2, 2**31 - 1, 0]
+    assert [encoding.next_sequence(2**31 - 2, records) for records in (1, 2, 3)] == [2**31 - 1, 0, 1]
+
+
+@given(records(st.text(max_size=4), 0))
+def test_a_batch_stamped_afterwards_is_the_one_built_with_that_stamp(rows):
+    columns = encoding.Columns(*zip(*rows))
+    (late,) = encoding.batches(columns, 0, 2**20)
+    encoding.stamped(late, STAMP)
+    assert late == encoding.compiled_batch(columns, STAMP, 2**20)[0]
 
 
 def test_a_fetch_may_begin_and_end_inside_a_batch():

@@ -138,6 +138,33 @@ async def test_the_next_lease_goes_on_from_the_last_commit(topics, names):
     assert await values(topics, sink) == [b"a", b"b"]
 
 
+async def test_packed_outputs_arrive_as_plain_ones_do(topics, names, unique):
+    outputs = {}
+    for topic in (f"{unique}-plain", f"{unique}-packed"):
+        await topics.create(topic, 3, {"max.message.bytes": "4000"})
+        outputs[topic] = [
+            output(
+                topic,
+                numbers(start, stop),
+                keys=[n[-1:] if int(n) % 3 else None for n in numbers(start, stop)],
+            )
+            for start, stop in ((0, 900), (900, 905), (905, 2000), (2000, 3000), (3000, 3001))
+        ]
+    source, _, group = names
+    await topics.create(source, 1, {})
+    member = await join(topics, group, source)
+    lease = await member.lease()
+    plain, packed = outputs.values()
+    for _ in range(2):
+        await lease.commit([*plain, *[await lease.pack(each) for each in packed]], {})
+    await member.leave()
+    found = [
+        {at: list(map(fields, its)) for at, its in (await contents(topics, each)).items()} for each in outputs
+    ]
+    assert found[0] == found[1]
+    assert sum(map(len, found[0].values())) == 6002
+
+
 async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, where, connect, names):
     source, sink, group = names
     for topic in (source, sink):

@@ -82,7 +82,7 @@ async def test_an_expired_transactional_id_is_harmless(topics, names, monkeypatc
     source, sink, group = names
     lease = await (await join(topics, group, source)).lease()
     await lease.commit([output(sink, [b"a"])], {})
-    writer = lease._delivery._producer
+    writer = lease._delivery.producer
 
     async def expired():
         """Under a wrong epoch, the question changes nothing."""

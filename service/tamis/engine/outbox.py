@@ -36,6 +36,7 @@ class Outbox:
     async def add(self, done: Transaction, *, more_coming: bool) -> None:
         """With `more_coming` the commit may wait a little, to serve many batches. Waits while the outbox is full."""
         if done:
+            done.outputs = [await self._lease.pack(each) for each in done.outputs]
             self._pending.absorb(done)
             self._has_work.set()
             self._is_empty.clear()

@@ -181,6 +181,13 @@ class Lease(Protocol):
     def unheard(self) -> Set[Place]:
         """The partitions whose ends are old news, as after a freeze. They may have records waiting."""
 
+    async def pack(self, output: Output) -> Output:
+        """Something to `commit` in place of this output, which may be its records as they go on the wire.
+
+        Packed while they are still in the processor's cache, they cost less, and their objects are freed in
+        the order in which they were made, which keeps the heap quick for the next batch.
+        """
+
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         """Publish the outputs and store the next offsets to read: all or nothing, and only while the
         partitions are still ours, also when `positions` is empty.

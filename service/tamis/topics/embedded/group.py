@@ -49,6 +49,9 @@ class EmbeddedLease:
     def unheard(self) -> Set[Place]:
         return set()  # every poll reads the ends
 
+    async def pack(self, output: Output) -> Output:
+        return output
+
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         self._check_held()
         await self._store.write(self._commit, outputs, dict(positions))

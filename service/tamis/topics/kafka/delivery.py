@@ -14,6 +14,8 @@ from tamis.topics.kafka.refusals import Code, ProducerExpired, check
 class Delivery(Protocol):
     """Serves one lease. After an error it can only be abandoned."""
 
+    producer: Producer
+
     async def commit(self, outputs: Sequence[Output], offsets: Mapping[Place, int]) -> None: ...
 
     async def abandon(self) -> None:
@@ -23,11 +25,11 @@ class Delivery(Protocol):
 class AtLeastOnce:
     def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
         self._cluster = cluster
-        self._producer = producer
+        self.producer = producer
         self._generation = generation
 
     async def commit(self, outputs: Sequence[Output], offsets: Mapping[Place, int]) -> None:
-        await self._producer.send(await self._producer.encode(outputs))
+        await self.producer.send(await self.producer.encode(outputs))
         await groups.store_offsets(self._cluster, self._generation.group, offsets, *self._generation.fence())
 
     async def abandon(self) -> None:
@@ -43,7 +45,7 @@ class ExactlyOnce:
 
     def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
         self._cluster = cluster
-        self._producer = producer
+        self.producer = producer
         self._generation = generation
         self._group = generation.group
         self._open = False
@@ -52,16 +54,16 @@ class ExactlyOnce:
         try:
             batches = await self._begin(outputs)
         except ProducerExpired:  # nothing has been written yet
-            await self._producer.start()
+            await self.producer.start()
             batches = await self._begin(outputs)
         if batches:
-            await together(self._producer.send(batches), self.add_group())
+            await together(self.producer.send(batches), self.add_group())
         await self.send_offsets(offsets)
         await self.end()
         self._open = False
 
     async def _begin(self, outputs: Sequence[Output]) -> Batches:
-        batches = await self._producer.encode(outputs)
+        batches = await self.producer.encode(outputs)
         self._open = True
         await (self.add_partitions(batches) if batches else self.add_group())
         return batches
@@ -87,7 +89,7 @@ class ExactlyOnce:
 
     async def send_offsets(self, offsets: Mapping[Place, int]) -> None:
         """Like `end`, it is never sent twice: a late first copy would land in the next transaction."""
-        producer, group = self._producer, self._group
+        producer, group = self.producer, self._group
         topics = wire.by_topic((place, (place.partition, at, -1, None)) for place, at in offsets.items())
         fields = (producer.transactional_id, group, producer.id, producer.epoch, *self._generation.fence())
 
@@ -107,11 +109,11 @@ class ExactlyOnce:
 
     async def abandon(self) -> None:
         if self._open:
-            await self._producer.start()
+            await self.producer.start()
             self._open = False
 
     async def _ask(self, api: wire.Api, argument: Any) -> Any:
-        name, producer = self._producer.transactional_id or "", self._producer
+        name, producer = self.producer.transactional_id or "", self.producer
         _, answer = await self._cluster.ask_coordinator(
             Role.TRANSACTION, name, api, name, producer.id, producer.epoch, argument
         )

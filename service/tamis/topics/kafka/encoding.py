@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, count
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -34,6 +35,25 @@ class Stamp(NamedTuple):
     sequence: int
 
 
+@dataclass(slots=True)
+class Packed(Output):
+    """An output whose records are in batches already, and no longer in its lists. The batches lack a stamp."""
+
+    batches: dict[Place, list[bytearray]] = field(default_factory=dict)
+
+
+NO_STAMP = Stamp(False, -1, -1, -1)
+
+
+def stamped(batch: bytearray, stamp: Stamp) -> int:
+    """Make a batch this writer's. Gives its number of records."""
+    *start, attributes, last, first_time, last_time, _, _, _, records = HEADER.unpack_from(batch)
+    attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * stamp.transactional
+    HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *stamp[1:], records)
+    _sealed(batch)
+    return int(records)
+
+
 def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[Place, Columns]:
     """The records of one topic's outputs by partition, in order."""
     whole = [Columns(each.timestamps, each.keys, each.values, each.headers) for each in outputs]
@@ -59,16 +79,15 @@ def next_sequence(sequence: int, records: int) -> int:
     return (sequence + records) & 0x7FFFFFFF
 
 
-def batches(columns: Columns, stamp: Stamp, codec: int, limit: int) -> Iterator[bytearray]:
-    """Each batch has at most `limit` bytes, unless it is one record that has more."""
+def batches(columns: Columns, codec: int, limit: int) -> Iterator[bytearray]:
+    """Each batch has at most `limit` bytes, unless it is one record that has more. None is `stamped` yet."""
     limit = min(limit, _BATCH_BYTES)
     done, total, window = 0, len(columns.keys), max(1, limit // _SMALLEST_RECORD)
     while done < total:
         rest = Columns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
-        batch, taken = compiled_batch(rest, stamp, limit) or plain_batch(rest, stamp, limit)
+        batch, taken = compiled_batch(rest, NO_STAMP, limit) or plain_batch(rest, NO_STAMP, limit)
         yield _compressed(batch, codec) if codec else batch
         done, window = done + taken, 2 * taken + 64
-        stamp = stamp._replace(sequence=next_sequence(stamp.sequence, taken))
 
 
 def compiled_batch(columns: Columns, stamp: Stamp, limit: int) -> tuple[bytearray, int] | None:
@@ -104,18 +123,18 @@ def _record(
 ) -> bytearray:
     body = bytearray(1)
 
-    def field(data: bytes | None) -> None:
+    def put(data: bytes | None) -> None:
         encode_varint(-1 if data is None else len(data), body.append)
         body.extend(data or b"")
 
     encode_varint(time_delta, body.append)
     encode_varint(number, body.append)
-    field(key)
-    field(value)
+    put(key)
+    put(value)
     encode_varint(len(headers), body.append)
     for name, content in headers:
-        field(name.encode(errors="surrogateescape"))
-        field(content)
+        put(name.encode(errors="surrogateescape"))
+        put(content)
     record = bytearray()
     encode_varint(len(body), record.append)
     return record + body

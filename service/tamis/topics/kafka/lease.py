@@ -11,6 +11,7 @@ from tamis.topics.kafka.cluster import Cluster, stop
 from tamis.topics.kafka.delivery import Delivery
 from tamis.topics.kafka.fetcher import Fetcher
 from tamis.topics.kafka.membership import Generation
+from tamis.topics.kafka.producer import has_records
 from tamis.topics.kafka.takeover import Footing, out_of_range
 
 COMMIT_SECONDS = 20.0
@@ -66,6 +67,9 @@ class KafkaLease:
     def unheard(self) -> Set[Place]:
         return self._fetcher.unheard()
 
+    async def pack(self, output: Output) -> Output:
+        return await self._delivery.producer.pack(output)
+
     async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
         self._check_alive()
         # The group checks the generation only of a commit that has offsets.
@@ -73,7 +77,7 @@ class KafkaLease:
             place: at for place, at in positions.items() if place in self._committed
         } or self._committed
         if not offsets:
-            if any(output.keys for output in outputs):
+            if any(map(has_records, outputs)):
                 raise LeaseLost(f"this worker reads no partition for group {self._generation.group}")
             return
         try:

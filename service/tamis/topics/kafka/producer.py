@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import groupby
 
 from tamis.records import Output, Place
 from tamis.settings import Settings
@@ -16,6 +17,7 @@ from tamis.topics.kafka.refusals import Code, check
 TRANSACTION_SECONDS = 10
 """A dead worker's open transaction holds up its partitions for this long, or for its session if that is
 shorter, and up to 10 s more until the broker looks."""
+_PACK_RECORDS = 256
 _REQUEST_BYTES = 4 << 20
 _REPLICATION_MS = 8000
 
@@ -42,6 +44,7 @@ class Producer:
         self._timeout_ms = min(TRANSACTION_SECONDS * 1000, settings.kafka_session_timeout_ms)
         self._group = group
         self._sequences: dict[Place, int] = {}
+        self._thinly_spread: set[str] = set()
 
     async def start(self) -> None:
         """Take a new identity. That aborts the transactional id's open transaction, and shuts out whatever
@@ -61,21 +64,44 @@ class Producer:
         await self._cluster.patiently(attempt)
         self._sequences.clear()
 
+    async def pack(self, output: Output) -> Output:
+        """Put a large output into batches now, unless it is spread so thin that they would be tiny."""
+        if len(output.keys) < _PACK_RECORDS or output.topic in self._thinly_spread:
+            return output
+        batches = await self._batches([output])
+        if len(output.keys) < len(batches) * _PACK_RECORDS // 8:
+            self._thinly_spread.add(output.topic)
+        return encoding.Packed(output.topic, (), (), (), (), (), batches=batches)
+
+    async def _batches(self, outputs: Sequence[Output]) -> dict[Place, list[bytearray]]:
+        topic = await self._admin.recent(outputs[0].topic)
+        limit = topic.max_record_bytes + RECORD_OVERHEAD
+        parts = encoding.split(outputs, topic)
+        return {
+            place: list(encoding.batches(columns, self._codec, limit)) for place, columns in parts.items()
+        }
+
     async def encode(self, outputs: Sequence[Output]) -> Batches:
         topics: dict[str, list[Output]] = {}
-        for output in outputs:
-            if output.keys:
-                topics.setdefault(output.topic, []).append(output)
+        for output in filter(has_records, outputs):
+            topics.setdefault(output.topic, []).append(output)
         batches: Batches = {}
-        for name, its_outputs in topics.items():
-            topic = await self._admin.recent(name)
-            limit = topic.max_record_bytes + RECORD_OVERHEAD
-            for place, columns in encoding.split(its_outputs, topic).items():
-                sequence = self._sequences.get(place, 0)
-                stamp = encoding.Stamp(bool(self.transactional_id), self.id, self.epoch, sequence)
-                batches[place] = deque(encoding.batches(columns, stamp, self._codec, limit))
-                self._sequences[place] = encoding.next_sequence(sequence, len(columns.keys))
+        for its_outputs in topics.values():
+            for _, same in groupby(its_outputs, type):
+                run = list(same)
+                packed = [each.batches for each in run if isinstance(each, encoding.Packed)]
+                for part in packed or [await self._batches(run)]:
+                    for place, some in part.items():
+                        batches.setdefault(place, deque()).extend(self._stamped(place, each) for each in some)
         return batches
+
+    def _stamped(self, place: Place, batch: bytearray) -> bytearray:
+        sequence = self._sequences.get(place, 0)
+        records = encoding.stamped(
+            batch, encoding.Stamp(bool(self.transactional_id), self.id, self.epoch, sequence)
+        )
+        self._sequences[place] = encoding.next_sequence(sequence, records)
+        return batch
 
     async def send(self, batches: Batches) -> None:
         """Returns once all replicas in sync have every batch. Empties `batches` as it goes."""
@@ -100,6 +126,10 @@ class Producer:
                 del batches[place]
         for place, code in refused:
             check(code, f"write to {place}", needs="WRITE", topic=place.topic, group=self._group)
+
+
+def has_records(output: Output) -> bool:
+    return bool(output.keys) or isinstance(output, encoding.Packed)
 
 
 def _heads(batches: Batches, places: list[Place]) -> dict[Place, bytearray]:
