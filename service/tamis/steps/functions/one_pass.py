@@ -30,7 +30,6 @@ SMALLEST_BATCH = 256
 """Smaller batches mean light traffic or slow functions, which have nothing to gain."""
 SAMPLE_SECONDS = 2.0
 """After so much CPU time a batch goes the plain way, which times each step and looks for filters that edit."""
-_KEEPS, _REJECTS, _MAPS, _MAY_DROP = range(4)
 _PASSED, _UNFIT = 254, 255  # any other fate is the number of the step at which the record ended
 
 
@@ -153,7 +152,10 @@ class OnePass:
         typed = view if isinstance(view, Typed) else None
         decode = typed.decoder if typed else json.quick_decoder(exact=self._exact)
         kind = typed.model if typed else dict
-        stages = [(number, each.caller.call, _role(each)) for number, each in enumerate(self.steps)]
+        stages = [
+            (number, each.caller.call, isinstance(each, FunctionFilter), _drops_on(each))
+            for number, each in enumerate(self.steps)
+        ]
         fate, put, encode = calls.results.append, outputs.append, json.encode_or_keep
         seen = b""
         for payload in calls.arguments:
@@ -165,12 +167,10 @@ class OnePass:
                 fate(_UNFIT)
                 continue
             try:
-                for number, call, role in stages:
-                    if role < _MAPS:
+                for number, call, is_filter, drops in stages:
+                    if is_filter:
                         verdict = call(value)
-                        if verdict is not True and verdict is not False:
-                            verdict = is_true(verdict)
-                        if verdict == role:
+                        if verdict is drops or (type(verdict) is not bool and is_true(verdict) is drops):
                             fate(number)
                             break
                         continue
@@ -178,7 +178,7 @@ class OnePass:
                         seen = json.encode_unchecked(value)
                     value = call(value)
                     if value is None:
-                        if role == _MAPS:
+                        if not drops:
                             raise RecordError(NO_RESULT)
                         fate(number)
                         break
@@ -205,8 +205,6 @@ class OnePass:
 _IS_PASSED = bytes(fate == _PASSED for fate in range(256))
 
 
-def _role(step: Member) -> int:
-    """A filter's role equals the verdict on which it drops."""
-    if isinstance(step, FunctionFilter):
-        return _REJECTS if step.negate else _KEEPS
-    return _MAPS if step.kind == "map" else _MAY_DROP
+def _drops_on(step: Member) -> bool:
+    """For a filter, the verdict on which it drops. For a map, whether it drops on None."""
+    return step.negate if isinstance(step, FunctionFilter) else step.kind == "filter-map"

@@ -17,7 +17,7 @@ from tamis.topics.kafka.cluster import Cluster, stop
 from tamis.topics.kafka.connection import Address
 from tamis.topics.kafka.refusals import Code, Missing, check
 
-POLL_BYTES = 1 << 20
+POLL_BYTES = 2 << 20
 AHEAD_BYTES = 4 << 20
 """No fetch starts while this much waits to be polled, and those under way ask for as much again."""
 _PARTITION_BYTES = 1 << 20
