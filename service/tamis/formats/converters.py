@@ -114,9 +114,9 @@ class Bytes(Converter):
         return payload
 
     def encode(self, value: Any) -> bytes:
-        if isinstance(value, bytes | bytearray | memoryview):
-            return bytes(value)
-        return TEXT.encode(value) if isinstance(value, str) else json.encode(value)
+        if isinstance(value, str):
+            return TEXT.encode(value)
+        return bytes(value) if isinstance(value, (bytes, bytearray, memoryview)) else json.encode(value)
 
     def takes_as_is(self, other: Converter) -> bool:
         return isinstance(other, Bytes | Text | Binary)

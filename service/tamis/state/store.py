@@ -7,7 +7,7 @@ step's own; its value is the time at which it falls due (see `DUE_SIZE`), then t
 
 import heapq
 from collections.abc import Iterable, Mapping
-from itertools import filterfalse, islice
+from itertools import islice
 
 import msgspec
 
@@ -30,18 +30,18 @@ class Table:
         self._due: dict[bytes, set[bytes]] = {}
         self._times: list[bytes] = []  # a heap of the times in `_due`, and of some that were there once
         self._undo: dict[bytes, bytes | None] = {}
+        self._changes: dict[bytes, bytes | None] = {}
         self._settled_notes: dict[str, int] = {}
 
     def update(self, changes: Mapping[bytes, bytes | None]) -> None:
         """None deletes."""
-        first = list(filterfalse(self._undo.__contains__, changes))
-        self._undo.update(zip(first, map(self.data.get, first)))
-        self._write(changes.items())
+        self._changes.update(changes)
+        self._write(changes.items(), self._undo)
 
-    def _write(self, changes: Iterable[tuple[bytes, bytes | None]]) -> None:
+    def _write(self, changes: Iterable[tuple[bytes, bytes | None]], undo: dict[bytes, bytes | None]) -> None:
         data, due, size = self.data, self._due, self.size
         for key, value in changes:
-            old = data.get(key)
+            undo.setdefault(key, old := data.get(key))
             if old is not None:
                 time = old[:DUE_SIZE]
                 if value is not None and value.startswith(time):
@@ -81,12 +81,12 @@ class Table:
         return max((time for time in self._due if time <= until), default=None)
 
     def undo(self) -> None:
-        self._write(self._undo.items())
-        self._undo, self.notes = {}, dict(self._settled_notes)
+        self._write(self._undo.items(), {})
+        self._undo, self._changes, self.notes = {}, {}, dict(self._settled_notes)
 
     def settle(self) -> dict[bytes, bytes | None]:
         """Keep the changes, and give the changelog's entries for them."""
-        changes = dict(zip(self._undo, map(self.data.get, self._undo)))
+        changes, self._changes = self._changes, {}
         if self.notes != self._settled_notes:
             changes[NOTES_KEY] = msgspec.json.encode(self.notes)
         self._undo, self._settled_notes = {}, dict(self.notes)
@@ -98,7 +98,7 @@ class Table:
         if notes := entries.pop(NOTES_KEY, None):
             self.notes = msgspec.json.decode(notes)
             self._settled_notes = dict(self.notes)
-        self._write(entries.items())
+        self._write(entries.items(), {})
 
 
 class Store:

@@ -3,12 +3,13 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 from tamis.expression import Expression
 from tamis.formats import json
 from tamis.formats.converters import KEY
-from tamis.records import PlainMessage
 from tamis.steps.base import Tools
 from tamis.steps.batch import Batch
 from tamis.steps.expressions import Columns
@@ -68,13 +69,21 @@ class Groups:
         keys, *totals, times = prepared(batch, checks)
         return keys, list(zip(*totals)), times
 
-    def result(self, key: bytes, totals: Totals, timestamp: int, **window: int) -> PlainMessage:
-        group = json.decode(key)
-        value = dict(zip(self.names, [group] if len(self.names) == 1 else group))
-        record_key = new_key(group if len(self.names) == 1 else dict(value) or self.step, KEY)
-        for (name, measure), total in zip(self.measures.items(), totals):
-            value[name] = measure.total.result(total)
-        return PlainMessage(record_key, json.encode(value | window), [], timestamp, -1)
+    def results(
+        self, keys: Sequence[bytes], totals: Sequence[Totals], **window: int
+    ) -> list[tuple[Any, bytes]]:
+        """The record's key and the value of each result."""
+        groups, names = json.decode_all(keys), self.names
+        if len(names) == 1:
+            columns, record_keys = [groups], groups
+        else:
+            columns = list(map(list, zip(*groups)))
+            record_keys = [dict(zip(names, each)) or self.step for each in groups]
+        for number, measure in enumerate(self.measures.values()):
+            columns.append(list(map(measure.total.result, map(itemgetter(number), totals))))
+        fields, rows = [*names, *self.measures, *window], zip(*columns, *map(repeat, window.values()))
+        values = json.encode_all(list(map(dict, map(zip, repeat(fields), rows))))
+        return list(zip(map(new_key, record_keys, repeat(KEY)), values))
 
 
 def _lift(measure: Measure, value: Any) -> Any:

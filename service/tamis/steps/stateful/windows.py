@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
-from tamis.records import Record
+from tamis.records import Place, PlainMessage, Record
 from tamis.steps.base import Tools
-from tamis.steps.batch import Batch, Element, Failures
+from tamis.steps.batch import Batch, Failures
 from tamis.steps.stateful.clock import Reading, shown
 from tamis.steps.stateful.groups import Groups, Totals
 from tamis.steps.stateful.keyed import KeyedStep, Released
@@ -33,6 +33,14 @@ class Timing(NamedTuple):
     grace_ms: int
     idle: float
     time: Expression | None
+
+
+def _totals_of(table: Table, keys: Sequence[bytes]) -> list[Totals]:
+    return [decode_totals(table.data[key][DUE:]) for key in keys]
+
+
+def _released(place: Place, results: Sequence[tuple[Any, bytes]], timestamp: int) -> Released:
+    return [(place, PlainMessage(key, value, [], timestamp, -1)) for key, value in results]
 
 
 class _Aggregate(KeyedStep):
@@ -54,7 +62,7 @@ class Unwindowed(_Aggregate):
 
     def apply(self, batch: Batch) -> None:
         keys, totals, _ = self.groups.read(batch)
-        results: list[list[Element]] = []
+        so_far: list[Totals] = []
         failures: Failures = {}
         for place, span in runs(batch.places()):
             table = self.memory.table(place.partition)
@@ -64,21 +72,22 @@ class Unwindowed(_Aggregate):
                     decode_totals(table.data[key][DUE:]) if key in table.data else None
                 )
                 try:
-                    touched[key] = new = self.groups.combine(old, totals[index]) if old else totals[index]
+                    touched[key] = self.groups.combine(old, totals[index]) if old else totals[index]
+                    so_far.append(touched[key])
                 except RecordError as error:
                     failures[index] = error
-                    continue
-                if not self.finite:
-                    message = batch.messages[index]
-                    results.append(
-                        [self.groups.result(key, new, message.timestamp)._replace(offset=message.offset)]
-                    )
             table.update({key: due_bytes(FOREVER) + encode_totals(each) for key, each in touched.items()})
         if self.finite:
             self.hold(batch, failures)
         else:
             batch.fail(failures)
-            batch.expand(results)
+            results = self.groups.results([key for i, key in enumerate(keys) if i not in failures], so_far)
+            batch.expand(
+                [
+                    [PlainMessage(*each, [], old.timestamp, old.offset)]
+                    for each, old in zip(results, batch.messages)
+                ]
+            )
 
     def release(self, moment: Moment) -> Released:
         released = super().release(moment)
@@ -87,15 +96,16 @@ class Unwindowed(_Aggregate):
             if not (
                 released or notes.get(_CLOSED)
             ):  # as in SQL, no rows and no groups still give a count of 0
-                released = [(min(moment.places), self.groups.result(b"[]", self.groups.empty, now_ms()))]
+                released = _released(
+                    min(moment.places), self.groups.results([b"[]"], [self.groups.empty]), now_ms()
+                )
             notes[_CLOSED] = FOREVER
         return released
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        data, now = reading.table.data, now_ms()
-        results = [self.groups.result(key, decode_totals(data[key][DUE:]), now) for key in keys]
+        results = self.groups.results(keys, _totals_of(reading.table, keys))
         super().expire(reading, keys, until)
-        return [(reading.place, each) for each in results]
+        return _released(reading.place, results, now_ms())
 
 
 class _Windowed(_Aggregate):
@@ -148,9 +158,11 @@ class _Windowed(_Aggregate):
             table.notes[_CLOSED] = max(until, table.notes.get(_CLOSED, -FOREVER))
         return max(until, table.notes.get(_CLOSED, -FOREVER))
 
-    def result(self, reading: Reading, key: bytes, totals: Totals, start: int, end: int) -> Any:
-        timestamp = max(0, min(end - 1, now_ms()))
-        return reading.place, self.groups.result(key, totals, timestamp, window_start=start, window_end=end)
+    def results(
+        self, reading: Reading, keys: Sequence[bytes], totals: Sequence[Totals], start: int, end: int
+    ) -> Released:
+        results = self.groups.results(keys, totals, window_start=start, window_end=end)
+        return _released(reading.place, results, max(0, min(end - 1, now_ms())))
 
     def deadline(self, time: int) -> int:
         """Once windows have closed up to this time, a record of that time is late."""
@@ -194,28 +206,28 @@ class FixedWindows(_Windowed):
                 first_end, last_start = self.deadline(time), time // slide * slide
                 ends = list(map(due_bytes, range(first_end, last_start + length + 1, slide)))
                 since, until = max(last_start, first_end - slide), min(last_start + slide, first_end)
-            key, own, added = keys[index], totals[index], []
+            key, own = keys[index], totals[index]
+            added = touched if len(ends) == 1 else {}  # into several windows it goes all or not at all
             try:
                 for end in ends:
                     old = touched.get(slot := key + end)
                     if old is None and (value := stored.get(slot)):
                         old = decode_totals(value[DUE:])
-                    added.append((slot, combine(old, own) if old else own))
+                    added[slot] = combine(old, own) if old else own
             except RecordError as error:
                 failures[index] = error
             else:
-                touched.update(added)
+                if added is not touched:
+                    touched.update(added)
         table.update({slot: slot[-DUE:] + encode_totals(each) for slot, each in touched.items()})
         return failures
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        data, results = reading.table.data, []
+        results: Released = []
         for suffix, same in groupby(keys, itemgetter(slice(-DUE, None))):
-            end = due_time(suffix)
-            start = end - self.timing.length_ms
-            results += [
-                self.result(reading, key[:-DUE], decode_totals(data[key][DUE:]), start, end) for key in same
-            ]
+            slots, end = list(same), due_time(suffix)
+            groups, totals = [each[:-DUE] for each in slots], _totals_of(reading.table, slots)
+            results += self.results(reading, groups, totals, end - self.timing.length_ms, end)
         super().expire(reading, keys, until)
         return results
 
@@ -258,13 +270,13 @@ class Sessions(_Windowed):
         sessions[first:last] = [[start, end, totals]]
 
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
-        results, changes = [], {}
+        results: Released = []
+        changes = {}
         for key in keys:
             sessions = decode_totals(reading.table.data[key][DUE:])
             closed = bisect.bisect_right(sessions, until, key=itemgetter(1))
-            results += [
-                self.result(reading, key, totals, start, end) for start, end, totals in sessions[:closed]
-            ]
+            for start, end, totals in sessions[:closed]:
+                results += self.results(reading, [key], [totals], start, end)
             changes[key] = _stored(sessions[closed:])
         reading.table.update(changes)
         return sorted(results, key=lambda each: each[1].timestamp)
