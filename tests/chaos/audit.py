@@ -1,14 +1,15 @@
 """Holds what was published to a plain reference. On Kafka, confluent-kafka does the reading."""
 
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec.json import decode
 
 from tests.chaos import load
 from tests.chaos.load import KINDS, MINUTE, is_late, is_poison, key_of, time_of, visit_of
+from tests.support.machine import eventually
 
 
 @dataclass
@@ -130,10 +131,8 @@ def ends(job, topic):
     """Past every transaction, open ones too."""
     name = job.name(topic)
     with consumer(job, isolation_level="read_uncommitted") as reader:
-        numbers = reader.list_topics(name, timeout=60).topics[name].partitions
-        return {
-            each: reader.get_watermark_offsets(TopicPartition(name, each), timeout=60)[1] for each in numbers
-        }
+        numbers = asked(reader.list_topics, name).topics[name].partitions
+        return {each: asked(reader.get_watermark_offsets, TopicPartition(name, each))[1] for each in numbers}
 
 
 def read(job, topic):
@@ -156,11 +155,21 @@ def read(job, topic):
                     left.pop(each.partition(), None)
 
 
+def asked(question, argument):
+    """Just after a restart, a broker may answer that it is not the leader or the coordinator any more."""
+
+    def answer():
+        with suppress(KafkaException):
+            return question(argument, timeout=10)
+
+    return eventually(answer, f"an answer to {question.__name__}")
+
+
 def committed(job, service):
     """How many input records a service has committed."""
     group, topic = job.name(f"@.{service}"), job.name("@in")
     if not job.brokers:
         return sum(job.on_topics(lambda topics: topics.offsets(group)).values())
     with consumer(job, group, isolation_level="read_uncommitted") as reader:
-        found = reader.committed([TopicPartition(topic, each) for each in range(load.PARTITIONS)], timeout=60)
+        found = asked(reader.committed, [TopicPartition(topic, each) for each in range(load.PARTITIONS)])
     return sum(max(0, each.offset) for each in found)

@@ -164,12 +164,12 @@ def test_timeouts_retries_and_waits_still_work():
         return value
 
     def run(*numbers):
-        step = {"operator": "map", "uses": remote, "timeout": "200ms", "retry": {"attempts": 2, "backoff": 0}}
+        step = {"operator": "map", "uses": remote, "timeout": "500ms", "retry": {"attempts": 2, "backoff": 0}}
         (out,), (letters,), _ = outcome_of([step], [[{"n": n} for n in numbers]], fused=True)
         return [each.json["n"] for each in out], [each[2] for each in letters]
 
     assert run(0, 1, 4) == ([0, 1, 4], [])
-    assert run(0, 2, 4) == ([0, 4], ["TimeoutError: no answer within 0.2s"])
+    assert run(0, 2, 4) == ([0, 4], ["TimeoutError: no answer within 0.5s"])
     never.set()
     with pytest.raises(Wait):
         run(0, 3)

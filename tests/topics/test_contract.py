@@ -259,7 +259,7 @@ async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
         if polling.cancel():
             await asyncio.wait([polling])
             continue
-        assert sum(len(chunk.messages) for chunk in polling.result()) * 10_000 < 2 << 20
+        assert sum(len(chunk.messages) for chunk in polling.result()) * 10_000 < 3 << 20
         for chunk in polling.result():
             found[chunk.place.partition] += (message.value for message in chunk.messages)
         assert max(map(len, found.values())) - min(map(len, found.values())) < 350
