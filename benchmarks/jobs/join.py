@@ -19,15 +19,16 @@ PEER = "One query per record"
 def join(lab):
     """Orders from a file, joined with a PostgreSQL table on the other core, by the wall clock"""
     products, count = (500_000, 200_000) if lab.quick else (5_000_000, 500_000)
-    note = f"The table has {products:,} rows, and is on loopback, where a query costs least."
+    note = f"The table has {products:,} rows, in the server's memory, and is on loopback, where a query costs least."
     table = Table("join", ["Contender", "Records a second", "MiB"], note, raw={"tamis": [], PEER: []})
     draw = random.Random(1)
     orders = [{"order": n, "product": draw.randrange(products * 11 // 10)} for n in range(count)]
-    with Postgres() as database:
+    with Postgres(buffers="1GB") as database:
         database.execute(
             "create unlogged table products as select n as id, 'product ' || n as name, n % 10000 as cents "
             f"from generate_series(0, {products - 1}) as n; alter table products add primary key (id); "
-            "analyze products; select sum(cents) from products"
+            "analyze products; select sum(cents) from products; create extension pg_prewarm; "
+            "select pg_prewarm('products'), pg_prewarm('products_pkey')"
         )
         peaks = {}
         for _ in range(lab.rounds):  # in turn, since each would wait for the other's queries

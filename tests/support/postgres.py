@@ -24,7 +24,8 @@ def _programs():
 class Postgres:
     """`with Postgres() as server:` gives a running server with an empty database at `server.url`."""
 
-    def __init__(self):
+    def __init__(self, buffers="128MB"):
+        self._buffers = buffers
         self._programs = _programs()
         self.port = free_port()
         self.url = f"postgresql://tamis:{PASSWORD}@127.0.0.1:{self.port}/postgres"
@@ -54,6 +55,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories= -c fsync=off"
+        options += f" -c shared_buffers={self._buffers}"
         self._run("pg_ctl", "start", "--wait", "--log", "log", "-o", options)
 
     def stop(self):
