@@ -137,7 +137,7 @@ class Sqlite(Database):
 
 
 def _connect(path: Path, writing: bool) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, _LOCK_WAIT, isolation_level=None, check_same_thread=False)
+    connection = sqlite3.connect(path, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False)
     connection.execute("PRAGMA foreign_keys = ON" if writing else "PRAGMA query_only = ON")
     # Text that is not UTF-8 then spoils only its own row, when that is written as JSON.
     connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
