@@ -8,6 +8,7 @@ import click
 
 from tamis.cli.base import cli, dataflow_option, settings_from
 from tamis.cli.lines import input_lines
+from tamis.durations import now_ms
 from tamis.errors import ConfigError, RecordError
 
 _CONTROLS = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
@@ -28,8 +29,6 @@ def evaluate(text: str, context: str | None, key: str | None, dataflow: Path | N
     \b
       echo '{"price": 4}' | tamis eval '$.price * 2'
     """
-    import time
-
     from tamis.expression import ExpressionError, parse
     from tamis.formats import json
     from tamis.records import Record
@@ -47,7 +46,7 @@ def evaluate(text: str, context: str | None, key: str | None, dataflow: Path | N
     for number, line in input_lines():
         try:
             value = json.decode(line)
-            record = Record(value, key, timestamp=time.time_ns() // 1_000_000, offset=number)
+            record = Record(value, key, timestamp=now_ms(), offset=number)
             answer = json.encode(compute(value, record)).decode()
         except RecordError as error:
             answer, failed = json.encode({"error": scrub(str(error))}).decode(), True

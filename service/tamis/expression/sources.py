@@ -1,9 +1,10 @@
 """The clock and the dice: the only inputs of an expression that differ from run to run."""
 
 import random
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tamis import durations
 
 _frozen: tuple[int, random.Random] | None = None
 
@@ -20,7 +21,7 @@ def frozen(now_ms: int, seed: int) -> Iterator[None]:
 
 
 def now() -> int:
-    return _frozen[0] if _frozen else time.time_ns() // 1_000_000
+    return _frozen[0] if _frozen else durations.now_ms()
 
 
 def random_long() -> int:

@@ -6,11 +6,11 @@ password, a missing ACL) is a `RunError` that says which. Readers see committed 
 """
 
 import asyncio
-import time
 from collections.abc import AsyncGenerator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
+from tamis.durations import now_ms
 from tamis.errors import Unavailable
 from tamis.records import Headers, Message, Output, Place, headers_bound
 
@@ -102,7 +102,7 @@ class TopicInfo:
         never = 2**63 - 1
         if self.config.get("message.timestamp.type") == "LogAppendTime":
             return -1, never
-        now = time.time_ns() // 1_000_000
+        now = now_ms()
         either = self.config.get("message.timestamp.difference.max.ms", never)
         before = int(self.config.get("message.timestamp.before.max.ms", either))
         after = int(self.config.get("message.timestamp.after.max.ms", either))

@@ -1,8 +1,9 @@
 """Keeps a compacted partition near the size of its live keys."""
 
-import time
 from collections.abc import Mapping
 from sqlite3 import Connection
+
+from tamis.durations import now_ms
 
 RECENT = 10_000
 """The last records of a partition stay as they are, so that a reader who keeps up sees every one."""
@@ -26,7 +27,7 @@ def compact(db: Connection, part: int, config: Mapping[str, str]) -> None:
             (SELECT max(position) FROM records WHERE part = :part AND position < :below GROUP BY key)""",
         {"part": part, "below": below},
     )
-    now = time.time_ns() // 1_000_000
+    now = now_ms()
     if now - horizon_time >= int(config.get("delete.retention.ms", _TOMBSTONE_MS)):
         query = "DELETE FROM records WHERE part = ? AND position < ? AND value IS NULL"
         db.execute(query, (part, min(horizon, below)))

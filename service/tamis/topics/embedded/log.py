@@ -1,13 +1,13 @@
 """The statements that keep topics, records and offsets. Each function runs inside one transaction."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
 import msgspec
 
+from tamis.durations import now_ms
 from tamis.errors import RunError, Unavailable
 from tamis.records import Headers, Message, Output, Place, PlainMessage
 from tamis.topics.contract import Chunk, TopicInfo
@@ -110,7 +110,7 @@ def _append(db: Connection, output: Output) -> None:
     ends = [partition.end for partition in before]
     timestamps = output.timestamps
     if info.config.get("message.timestamp.type") == "LogAppendTime":
-        timestamps = [time.time_ns() // 1_000_000] * len(timestamps)
+        timestamps = [now_ms()] * len(timestamps)
     rows = []
     for number, timestamp, key, headers, value in zip(
         partitions_of(output, info.partitions), timestamps, output.keys, output.headers, output.values

@@ -1,11 +1,11 @@
 """Remembers which partitions a group has ever read, since Kafka forgets the offsets of an idle group."""
 
 import logging
-import time
 from collections.abc import Collection, Mapping
 
 import msgspec
 
+from tamis.durations import now_ms
 from tamis.errors import RunError
 from tamis.records import Message, Output, Place
 from tamis.topics.contract import marks_topic
@@ -69,7 +69,7 @@ def output(group: str, places: Collection[Place], counts: Mapping[str, int]) -> 
         keys=[str(place).encode() for place in places],
         values=[msgspec.json.encode(_Mark(FORMAT_VERSION, counts[place.topic])) for place in places],
         headers=[[]] * len(places),
-        timestamps=[time.time_ns() // 1_000_000] * len(places),
+        timestamps=[now_ms()] * len(places),
         lanes=[0] * len(places),
         partition=0,
     )
