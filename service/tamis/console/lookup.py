@@ -1,11 +1,11 @@
 """Finds the topic that a command names."""
 
 from tamis.dataflow.project import load_project
-from tamis.dataflow.topics import is_topic_name
 from tamis.engine.catalog import Catalog
 from tamis.errors import ConfigError, RunError, suggestion
 from tamis.settings import Settings
 from tamis.topics.contract import TopicInfo, Topics
+from tamis.topics.rules import is_topic_name
 
 
 async def find_topic(topics: Topics, settings: Settings, name: str, *, create: bool) -> TopicInfo:

@@ -6,9 +6,9 @@ from os.path import normpath
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.document import Route
 from tamis.dataflow.model import Dataflow, FileSink, FileSource, Service, TopicSink, TopicSource
-from tamis.dataflow.topics import is_topic_name
 from tamis.dataflow.wires import Wires, named_types
 from tamis.errors import ConfigError
+from tamis.topics.rules import is_topic_name
 
 Faults = Iterator[tuple[Route, str]]
 _MAX_GROUP = 130  # leaves room for the longest internal topic's suffix

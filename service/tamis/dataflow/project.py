@@ -13,13 +13,13 @@ from tamis.dataflow.document import Document, read_document
 from tamis.dataflow.model import Dataflow, Service, TopicSink
 from tamis.dataflow.modules import Operators, load_operators
 from tamis.dataflow.problems import validate
-from tamis.dataflow.topics import is_topic_name
 from tamis.dataflow.types import nested_names
 from tamis.dataflow.wires import Wires, named_types
 from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
 from tamis.settings import Settings, environment
 from tamis.steps.base import Scope
+from tamis.topics.rules import is_topic_name
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """What a dataflow says about a topic."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -8,13 +7,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tamis.dataflow.types import Type
 from tamis.steps.base import Model
 from tamis.topics.contract import Start
+from tamis.topics.rules import is_topic_name
 
 ConverterName = Literal["raw", "json", "avro"]
-_LEGAL = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
-
-
-def is_topic_name(name: str) -> bool:
-    return _LEGAL.fullmatch(name) is not None
 
 
 def _topic_name(name: str) -> str:

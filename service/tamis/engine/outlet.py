@@ -6,7 +6,6 @@ from operator import attrgetter
 from typing import Any
 
 from tamis.dataflow.model import Service, Sink, TopicSink
-from tamis.dataflow.topics import is_topic_name
 from tamis.engine.toolbox import Toolbox
 from tamis.errors import RecordError
 from tamis.formats.converters import BYTES, KEY, Converter, Json
@@ -15,6 +14,7 @@ from tamis.records import Output
 from tamis.steps.batch import Batch, Failures, Fork, attempt
 from tamis.steps.expressions import Columns
 from tamis.steps.metadata import NewKey
+from tamis.topics.rules import is_topic_name
 
 MAX_ROUTES = 1000
 """Topics that one sink may route to. A route made from a wrong field must not fill the cluster with topics."""

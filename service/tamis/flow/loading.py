@@ -11,11 +11,11 @@ from tamis import logs
 from tamis.dataflow.document import Document
 from tamis.dataflow.modules import Operators, load_operators
 from tamis.dataflow.project import Project, build_project
-from tamis.dataflow.topics import is_topic_name
 from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
 from tamis.flow.options import Function
 from tamis.settings import Settings, load_settings
+from tamis.topics.rules import is_topic_name
 
 INPUT, OUTPUT = "(records)", "(results)"
 """What stands in for a source and a sink where `apply` finds none. As a file does, that source ends."""

@@ -12,8 +12,12 @@ _JAVA_SEED = 0x9747B28C
 _TOPIC_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
+def is_topic_name(name: str) -> bool:
+    return _TOPIC_NAME.fullmatch(name) is not None
+
+
 def check_name(topic: str) -> None:
-    if not _TOPIC_NAME.fullmatch(topic):
+    if not is_topic_name(topic):
         raise ConfigError(
             f"{topic[:260]!r} cannot name a topic: use 1 to 249 letters, digits, '.', '_' and '-'"
         )
