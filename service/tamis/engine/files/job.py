@@ -155,16 +155,15 @@ class FileJob:
         return rejection.work
 
     def _release(self) -> None:
+        if not self.plan.stores:
+            return
         moment = Moment([_place(each) for each in self.plan.inlets], final=True)
-        rounds = 0
-        while self.plan.stores and (not rounds or any(each.behind for each in self.plan.stateful().values())):
-            rounds += 1
-            if rounds <= self.mark.releases:
-                self._replay(None, Pace(), moment)
-            else:
-                done = self._process(Work(), None, moment, Pace())
-                self.mark.releases = rounds
-                self._send(done)
+        if self.mark.releases:
+            self._replay(None, Pace(), moment)
+        else:
+            done = self._process(Work(), None, moment, Pace())
+            self.mark.releases = 1
+            self._send(done)
 
     def _run(self, fork: Fork | None, moment: Moment | None, pace: Pace) -> Work:
         entry = fork.source if fork else None

@@ -24,7 +24,7 @@ class Mark(msgspec.Struct):
     files: dict[str, FileMark]
     """By the source's name in the counters."""
     releases: int = 0
-    """Rounds of what state lets go at the end."""
+    """1 once what state lets go at the end has been sent."""
     letters: int = 0
     """This service's lines in its dead-letter file. Any beyond them are of rows that will be read again."""
     rejected: int = 0
