@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from tamis.dataflow.project import Project
-from tamis.engine.crew import tune_interpreter
 from tamis.engine.files.run import TooManyDeadLetters, run_files
+from tamis.engine.tuning import tune_interpreter
 from tamis.errors import ConfigError
 from tamis.topics.contract import Topics
 

@@ -1,8 +1,6 @@
 """The services of one process."""
 
 import asyncio
-import gc
-import sys
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -10,6 +8,7 @@ from tamis.engine.catalog import Catalog
 from tamis.engine.status import Report
 from tamis.engine.tap import Sample, Sampler
 from tamis.engine.toolbox import Toolbox
+from tamis.engine.tuning import tune_interpreter
 from tamis.engine.worker import Worker
 
 
@@ -75,11 +74,3 @@ class LocalCrew:
         for error in [task.exception() for task in self._tasks]:
             if error:
                 raise error
-
-
-def tune_interpreter() -> None:
-    """A batch makes thousands of containers that all die with it, and the collector would walk them for
-    nothing. And the main loop should get its turn soon when a broker answers."""
-    gc.freeze()
-    gc.set_threshold(100_000, 5, 5)
-    sys.setswitchinterval(0.002)
