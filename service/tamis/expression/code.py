@@ -96,13 +96,28 @@ class Module:
             return report(error, places[_last_line(error.__traceback__) - 1])
 
         failure = ast.Raise(invoke(self.constant(located), load("error")), ast.Constant(None))
-        body: list[ast.stmt] = [ast.Assign([ast.Name(name, ast.Store())], setup[name]) for name in setup]
         handler = ast.ExceptHandler(self.constant(Exception), "error", [failure])
         module: Any = ast.parse("def evaluate(value, record=None): pass")  # its fields differ by version
-        module.body[0].body = [ast.Try([*body, ast.Return(result)], [handler], [], [])]
+        module.body[0].body = [ast.Try([*_assignments(setup), ast.Return(result)], [handler], [], [])]
+        return self._compiled(module)
+
+    def loop(self, result: ast.expr, setup: dict[str, ast.expr]) -> Callable[..., Any]:
+        """Compiles `def evaluate(values)`, which gives the list of their results and lets any error through."""
+        module: Any = ast.parse(
+            "def evaluate(values):\n found = []\n for value in values: pass\n return found"
+        )
+        keep = ast.Expr(invoke(attribute(load("found"), "append"), result))
+        module.body[0].body[1].body = [*_assignments(setup), keep]
+        return self._compiled(module)
+
+    def _compiled(self, module: ast.Module) -> Callable[..., Any]:
         exec(compile(ast.fix_missing_locations(module), _FILENAME, "exec"), self._globals)
         function: Callable[..., Any] = self._globals.pop("evaluate")
         return function
+
+
+def _assignments(setup: dict[str, ast.expr]) -> list[ast.stmt]:
+    return [ast.Assign([ast.Name(name, ast.Store())], value) for name, value in setup.items()]
 
 
 def _last_line(traceback: TracebackType | None) -> int:

@@ -26,16 +26,20 @@ def compile_tree(
     attributes: Mapping[str, str] | None = None,
     *,
     inline: bool = True,
+    looping: bool = False,
 ) -> Callable[..., Any]:
     """`f(value, record=None)`. With `attributes`, the value's fields are read from those attributes.
 
-    Without `inline` there are no shortcuts: that is the plain way, which tests hold the quick one to.
+    Without `inline` there are no shortcuts: that is the plain way, which tests hold the quick one to. With
+    `looping` it is `f(values)`, see `Module.loop`.
     """
     compiler = _Compiler(tree, context, attributes, inline)
     result = compiler.result(tree)
     setup: dict[str, ast.expr] = {}
     if compiler.heavy:
         setup["budget"] = code.invoke(compiler.module.constant(Budget))
+    if looping:
+        return compiler.module.loop(result, setup)
     return compiler.module.function(result, setup, partial(_record_error, tree, text))
 
 
@@ -57,7 +61,7 @@ def _may_hold_context(node: Node, tree: Node) -> bool:
     return Kind.CONTEXT in kinds or (Kind.ITEM in kinds and any(n.kind is Kind.CONTEXT for n in tree.walk()))
 
 
-def _is_boolean(node: Node) -> bool:
+def is_boolean(node: Node) -> bool:
     """It gives true, false or null, so Python's own test of truth is right for it."""
     if node.kind is Kind.CALL:
         return FUNCTIONS[node.value].boolean
@@ -106,7 +110,7 @@ class _Compiler:
 
     def result(self, tree: Node) -> ast.expr:
         result = self.value(tree)
-        if _is_boolean(tree):
+        if is_boolean(tree):
             return result
         if any(node.kind is Kind.ITEM for node in tree.walk()):  # a loop can repeat one part many times
             result = self.module.call(tree, Budget.weighed, code.load("budget"), result)
@@ -123,7 +127,7 @@ class _Compiler:
         """Code that is true or false to Python as the node is to `and`."""
         if node.kind is Kind.RUN and node.value in ("and", "or"):
             return (code.all_of if node.value == "and" else code.any_of)(*map(self.test, node.children))
-        if _is_boolean(node):
+        if is_boolean(node):
             return self.value(node)
         checked = partial(self.module.call, node, operators.condition)
         value = self.value(node)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tamis.errors import RecordError
 from tamis.expression import checker, explain
-from tamis.expression.compiler import compile_tree
+from tamis.expression.compiler import compile_tree, is_boolean
 from tamis.expression.syntax import ExpressionError, Kind, Node
 
 
@@ -23,6 +23,8 @@ class Expression:
         self.context_names = frozenset(checker.literal_keys(tree, Kind.CONTEXT))
         self.fields = checker.fields_read(tree)
         """The top-level fields of the value that it reads; None if it needs the whole value."""
+        self.is_boolean = is_boolean(tree)
+        """It can give nothing but true, false or null."""
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
@@ -34,11 +36,16 @@ class Expression:
         """
         return compile_tree(self.tree, self.text, context)
 
-    def bind_fields(self, context: Mapping[str, Any], attributes: Mapping[str, str]) -> Callable[..., Any]:
-        """As `bind`, for a value that has each of `fields` as the attribute `attributes[field]`."""
+    def bind_fields(
+        self, context: Mapping[str, Any], attributes: Mapping[str, str], *, looping: bool = False
+    ) -> Callable[..., Any]:
+        """As `bind`, for a value that has each of `fields` as the attribute `attributes[field]`.
+
+        `looping` compiles `f(values)`, which gives a list and saves a call for each. It raises any Exception.
+        """
         if self.fields is None:
             raise ValueError("this expression needs the whole value")
-        return compile_tree(self.tree, self.text, context, attributes)
+        return compile_tree(self.tree, self.text, context, attributes, looping=looping)
 
     def explain(self, value: Any, record: Any, context: Mapping[str, Any]) -> str:
         """The parts that decided a filter's verdict, with their values; or why the expression fails."""
