@@ -46,6 +46,10 @@ class RunError(TamisError):
     """Waiting will not help: stop and exit 1."""
 
 
+class Unreadable(RunError):
+    """A topic holds a record batch that cannot be read. The records before it can."""
+
+
 class Restart(RunError):
     """This process is past repair, but a new one could go on."""
 

@@ -1,9 +1,10 @@
 """Records as topics hold them, and as users' functions see them."""
 
+import abc
 import dataclasses
 import enum
 import marshal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, NamedTuple, Protocol, TypeVar
 
@@ -46,6 +47,18 @@ class PlainMessage(NamedTuple):
     offset: int
 
 
+Sieve = Callable[[Sequence[Any]], Sequence[Any]]
+"""Given the values of some records, as bytes or None, it says of each whether the record is still needed."""
+
+
+class Siftable(Sequence[Message]):
+    """Records that are not objects yet."""
+
+    @abc.abstractmethod
+    def sifted(self, sieve: Sieve | None) -> list[Message]:
+        """Those that the sieve keeps. It is asked about a few at a time, and the others are let go at once."""
+
+
 @dataclass(slots=True)
 class Output:
     """Records for one topic, as parallel lists, in the order in which they must arrive.
@@ -62,19 +75,23 @@ class Output:
     timestamps: Sequence[int]
     lanes: Sequence[int]
     partition: int | None = None
+    _header_sizes: list[int] | None = field(default=None, init=False, repr=False, compare=False)
+
+    def header_sizes(self) -> list[int]:
+        """For each record that has headers, no less than they take on the wire."""
+        if self._header_sizes is None:  # marshalling them is the quickest way to add up their lengths
+            self._header_sizes = [
+                len(marshal.dumps(each, 2)) + 5 * len(each) for each in filter(None, self.headers)
+            ]
+        return self._header_sizes
 
     def weight(self) -> int:
         """About how much memory it holds."""
         size = sum(map(len, filter(None, self.values))) + sum(map(len, filter(None, self.keys)))
-        return size + sum(map(headers_bound, filter(None, self.headers))) + RECORD_WEIGHT * len(self.keys)
+        return size + sum(self.header_sizes()) + RECORD_WEIGHT * len(self.keys)
 
 
 RECORD_WEIGHT = 100
-
-
-def headers_bound(headers: Headers) -> int:
-    """No less than they take on the wire. Marshalling them is the quickest way to add up their lengths."""
-    return len(marshal.dumps(headers, 2)) + 5 * len(headers)
 
 
 class Tombstone(enum.Enum):

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from tamis import secrets
 from tamis.engine import tap
-from tamis.engine.run import run, source_fork
+from tamis.engine.intake import Intake
+from tamis.engine.run import run
 from tamis.records import Place, PlainMessage
 from tamis.steps.stateful.memory import Moment
 from tests.support.job import Seen, as_seen
@@ -31,7 +32,7 @@ def watch(transforms, records, *, watched=True, moment=None, **options):
     ]
     with Offline(transforms, **options) as service:
         plan, sampler = service.plan, tap.Sampler(service.plan)
-        fork = source_fork(plan.inlets[0], [(PLACE, messages)])
+        fork = Intake(plan.inlets[0], [(PLACE, messages)]).fork()
         work = run(plan, plan.inlets[0].name, fork, moment=moment, observer=sampler if watched else None)
     return work, sampler.drain()
 

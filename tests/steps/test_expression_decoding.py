@@ -1,4 +1,4 @@
-"""Decoding only the fields that expressions read gives what decoding everything gives."""
+"""Decoding only the fields that expressions or functions read gives what decoding everything gives."""
 
 import pytest
 from hypothesis import example, given, settings
@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tamis.expression import parse
 from tamis.formats.converters import JSON
-from tamis.formats.json import MAX_DEPTH, encode
+from tamis.formats.json import MAX_DEPTH, decode, decode_parts, encode, fields_decoder
 from tamis.records import Place, PlainMessage
 from tamis.steps.batch import Batch, Fork
 from tamis.steps.expressions import Columns
@@ -20,6 +20,7 @@ EXPRESSIONS = [
     "1",
     '$[""]',
     '$["a/b"]',
+    "size_of(arr_foreach(range(3), n, [n, $.a])) > 2",
 ]
 NAMES = [
     rb'"a"',
@@ -114,6 +115,17 @@ def outcome(each, given, *, whole):
 def same_both_ways(columns, given):
     for each in columns:
         assert outcome(each, given, whole=False)[0] == outcome(each, given, whole=True)[0]
+    for payload in given:
+        assert some_fields(payload, whole=False) == some_fields(payload, whole=True)
+
+
+def some_fields(payload, *, whole):
+    names = ["a", "é", "", "a/b"]
+    try:
+        value = decode(payload) if whole else decode_parts(fields_decoder(names), [payload])[0]
+    except Exception:
+        return None
+    return encode({name: value[name] for name in names if name in value}) if type(value) is dict else None
 
 
 def test_sound_objects_do_take_the_short_way(columns):

@@ -1,4 +1,5 @@
-"""The one pass over a run of functions gives what the steps give one after another."""
+"""The one pass over a run of functions, and sifting records while they are read, give what the steps give one
+after another."""
 
 import dataclasses
 import datetime
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import tamis
 from tamis.steps.functions import one_pass
 from tamis.steps.signals import Wait
+from tamis.topics.kafka import unread
 from tests.support.job import Seen
 from tests.support.offline import Offline
 
@@ -34,6 +36,10 @@ def odd(value: dict) -> bool:
 
 def truthy(value):
     return 6 // value["n"] > 1 and [value]
+
+
+def asks(value: dict) -> bool:
+    return "x" in value and value.get("x", 0) != 2 and value.get("n") != 3
 
 
 def extend(value: dict) -> dict:
@@ -64,6 +70,11 @@ def typed_tag(event: Event) -> Event:
     return event
 
 
+def typed_add(event: Event) -> Event:
+    event.tag = "seen"
+    return event
+
+
 def typed_other(event: Event):
     return {"n": event.n} if event.n % 2 else Plain(event.n)
 
@@ -75,15 +86,19 @@ def plain_next(value: Plain) -> Plain:
 STEPS = [
     *(
         {"operator": "filter", "uses": each, "negate": negate}
-        for each in (odd, truthy, typed_small)
+        for each in (odd, truthy, asks, typed_small)
         for negate in (False, True)
     ),
     *(
         {"operator": "map", "uses": each}
-        for each in (extend, edit, spoil, unusual, typed_tag, typed_other, plain_next)
+        for each in (extend, edit, spoil, unusual, typed_tag, typed_add, typed_other, plain_next)
     ),
     {"operator": "filter-map", "uses": spoil},
-    {"operator": "filter", "expression": "$.n != 5"},
+    *(
+        {"operator": "filter", "negate": negate, **how}
+        for how in ({"expression": "$.n != 5"}, {"expression": "6 / $.n > $.x"}, {"field": "x"})
+        for negate in (False, True)
+    ),
 ]
 ODD_RECORDS = [
     None,
@@ -100,6 +115,9 @@ ODD_RECORDS += [
     b'{"n":1,"x":12345678901234567.89}',
     b'{"n":3,"x":1e999}',
     b'{"n":1,"x":1e-999}',
+    b'{"n":1,"far":1e999,"exact":0.10000000000000000001}',
+    b'{"n":2,"\\u006e":1,"x":1}',
+    b'{"n":1,"x":1.0,"more":null}',
     b'{ "n": 1, "x": 1.50 }',
 ]
 ODD_RECORDS += [b'{"n":1,"d":' + b"[" * 250 + b"]" * 250 + b"}", b'{"n":1,"big":' + b"9" * 4400 + b"}"]
@@ -113,14 +131,18 @@ USUAL = st.builds(
 @pytest.fixture(autouse=True)
 def any_batch(monkeypatch):
     monkeypatch.setattr(one_pass, "SMALLEST_BATCH", 1)
+    monkeypatch.setattr(unread, "_PIECE_BYTES", 1)
+    monkeypatch.setattr(unread, "_FEWEST", 2)
 
 
-def outcome_of(steps, batches, *, fused):
-    with Offline(steps) as service:
+def outcome_of(steps, batches, *, fused, **options):
+    with Offline(steps, **options) as service:
+        for stage in service.plan.stages.values():
+            stage.step.sifts &= fused
         passes = [each for segment in service.plan.segments.values() for each in segment.passes.values()]
         for each in passes:
             each.sample_at, each.stood_down = float("inf"), not fused
-        found = [service.send([Seen(value, b"k") for value in records]) for records in batches]
+        found = [service.send([Seen(value, b"k") for value in records], unread=fused) for records in batches]
     letters = [[(one.origin, one.step, one.error, one.message) for one in each.letters] for each in found]
     counts = [
         {key: count for key, count in each.work.tally.items() if count and key[1] != "ns"} for each in found
@@ -128,13 +150,33 @@ def outcome_of(steps, batches, *, fused):
     return [each.out for each in found], letters, counts
 
 
-@settings(max_examples=400)
+@settings(max_examples=800)
 @given(
     st.lists(st.sampled_from(STEPS), min_size=1, max_size=4),
     st.lists(st.lists(USUAL | USUAL | st.sampled_from(ODD_RECORDS), max_size=6), min_size=1, max_size=2),
+    st.sampled_from([None, "drop", "forward", "process"]),
 )
-def test_it_gives_the_same_records_dead_letters_and_counts(steps, batches):
-    assert outcome_of(steps, batches, fused=True) == outcome_of(steps, batches, fused=False)
+def test_it_gives_the_same_records_dead_letters_and_counts(steps, batches, tombstones):
+    quick, plain = (outcome_of(steps, batches, fused=each, tombstones=tombstones) for each in (True, False))
+    assert quick == plain
+
+
+@pytest.mark.parametrize("first", STEPS, ids=range(len(STEPS)))
+@pytest.mark.parametrize("then", [[], [{"operator": "map", "uses": extend}]])
+def test_each_odd_record_among_usual_ones(first, then):
+    usual = [b'{"n":%d,"x":0.5}' % n for n in (1, 2, 5)]
+    for record in ODD_RECORDS:
+        batches = [[*usual, record, *usual]]
+        quick, plain = (outcome_of([first, *then], batches, fused=each) for each in (True, False))
+        assert quick == plain, record
+
+
+@pytest.mark.parametrize("step", [{"uses": odd}, {"expression": "$.n % 2 == 1"}])
+def test_what_the_first_filter_drops_is_not_kept_in_the_batch(step):
+    with Offline([{"operator": "filter", **step}]) as service:
+        service.send([{"n": 0}])
+        (delivery,) = service.send([{"n": n} for n in range(6)], unread=True).work.deliveries
+    assert [each.offset for each in delivery.fork.messages] == [2, 4, 6]
 
 
 def test_a_record_goes_through_all_the_steps_before_the_next():

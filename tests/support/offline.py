@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from tamis.dataflow.document import Document
 from tamis.dataflow.modules import Operators
 from tamis.dataflow.project import build_project
+from tamis.engine.intake import Intake
 from tamis.engine.plan import build_plan
-from tamis.engine.run import run, source_fork
+from tamis.engine.run import run
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Work
 from tamis.records import Place, PlainMessage
 from tamis.settings import Settings
 from tamis.steps.stateful.memory import Moment
 from tests.support.job import Seen, as_seen
+from tests.support.topics import fetched, record_batches
 
 
 @dataclass
@@ -78,14 +80,17 @@ class Offline:
     def __exit__(self, *_):
         self.toolbox.close()
 
-    def send(self, records, *, partition=0, moment=None, pace=None, topic="in"):
-        """One batch."""
+    def send(self, records, *, partition=0, moment=None, pace=None, topic="in", unread=False):
+        """One batch. With `unread` it comes as it does from Kafka."""
         place, inlet = Place(topic, partition), self.plan.inlet_for(topic)
         messages = [
             PlainMessage(each.key, each.value, each.headers, each.timestamp, offset)
             for offset, each in enumerate(map(as_seen, records), self.offsets.get(place, 0))
         ]
-        work = run(self.plan, inlet.name, source_fork(inlet, [(place, messages)]), moment=moment, pace=pace)
+        parts = [(place, messages)]
+        if unread and messages:
+            parts = [(place, each.messages) for each in fetched(place, record_batches(messages, 200))]
+        work = run(self.plan, inlet.name, Intake(inlet, parts), moment=moment, pace=pace)
         self.offsets[place] = self.offsets.get(place, 0) + len(messages)
         for store in self.plan.stores.values():
             for table in store.tables.values():

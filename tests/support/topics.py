@@ -2,10 +2,13 @@
 
 import asyncio
 import inspect
+import struct
 import time
 
 from tamis.records import Output
 from tamis.topics.contract import Start, Subscription
+from tamis.topics.kafka import decoding, encoding
+from tamis.topics.kafka.batches import Expander
 from tamis.topics.kafka.connection import Connection
 
 TIME = 1_700_000_000_000
@@ -23,6 +26,21 @@ def output(topic, values, *, keys=None, headers=None, timestamps=None, lanes=Non
 
 def fields(message):
     return message.key, message.value, message.headers, message.timestamp
+
+
+def record_batches(messages, limit):
+    """Messages with consecutive offsets, as a broker holds them."""
+    rows = [(each.timestamp, each.key, each.value, each.headers) for each in messages]
+    found, offset = list(encoding.batches(encoding.Columns(*zip(*rows)), 0, limit)), messages[0].offset
+    for batch in found:
+        struct.pack_into(">q", batch, 0, offset)
+        offset += encoding.stamped(batch, encoding.NO_STAMP)
+    return found
+
+
+def fetched(place, batches):
+    """The chunks that a lease gives for them."""
+    return list(decoding.chunks(place, 0, memoryview(b"".join(batches)), [], Expander()))
 
 
 async def contents(topics, topic):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tamis.errors import RunError
 from tamis.records import Place
-from tamis.topics.kafka import batches, decoding, encoding, library
+from tamis.topics.kafka import batches, decoding, encoding, library, unread
 from tamis.topics.kafka.batches import CODECS, CONTROL, CRC_END, HEADER, TRANSACTIONAL, Expander
 from tamis.topics.rules import partitions_of
 from tests.support.topics import TIME, fields, numbers, output
@@ -29,10 +29,16 @@ def records(names, earliest):
 def batch(base, values, *, producer=7, attributes=0, key=None, name="h", codec=0):
     count = len(values)
     columns = encoding.Columns([TIME] * count, [key] * count, values, [[(name, None)]] * count)
-    data, _ = encoding.plain_batch(columns, STAMP._replace(producer_id=producer), 2**30)
+    data, _ = encoding.plain_batch(columns, 2**30)
     struct.pack_into(">q", data, 0, base)
     struct.pack_into(">h", data, CRC_END, attributes)
-    return encoding._compressed(data, codec) if codec else encoding._sealed(data)
+    return sealed(encoding._compressed(data, codec) if codec else data, producer)
+
+
+def sealed(data, producer=7):
+    transactional = bool(data[CRC_END + 1] & TRANSACTIONAL)
+    encoding.stamped(data, STAMP._replace(producer_id=producer, transactional=transactional))
+    return data
 
 
 def marker(base, producer, *, commit):
@@ -56,16 +62,18 @@ def test_the_codecs_are_the_compiled_ones():
 
 @given(st.binary(max_size=40), st.integers(1, 500))
 def test_partitions_are_those_of_a_plain_murmur2(key, count):
-    assert partitions_of(output("t", [b""], keys=[key]), count) == [(murmur2(key) & 0x7FFFFFFF) % count]
+    due = (murmur2(key) & 0x7FFFFFFF) % count
+    assert partitions_of(output("t", [b""], keys=[key]), count) == [due]
+    assert partitions_of(output("t", [b""] * 2, keys=[key, None]), count) == [due, 0]
 
 
 @given(records(st.text(max_size=4), 0), st.integers(1, 2000))
 def test_the_compiled_and_plain_codecs_agree(rows, limit):
     columns = encoding.Columns(*zip(*rows))
-    data, taken = encoding.compiled_batch(columns, STAMP, limit)
-    assert (data, taken) == encoding.plain_batch(columns, STAMP, limit)
+    data, taken = encoding.compiled_batch(columns, limit)
+    assert (data, taken) == encoding.plain_batch(columns, limit)
     compiled = [(*fields(each), each.offset) for each in library.DefaultRecordBatch(data)]
-    assert compiled == list(decoding.plain_records(data))
+    assert compiled == list(unread.plain_records(data))
 
 
 @given(records(any_names, -1), st.integers(1, 2000), st.sampled_from(sorted(CODECS.values())))
@@ -84,11 +92,13 @@ def test_sequence_numbers_go_round_to_zero():
 
 
 @given(records(st.text(max_size=4), 0))
-def test_a_batch_stamped_afterwards_is_the_one_built_with_that_stamp(rows):
-    columns = encoding.Columns(*zip(*rows))
-    (late,) = encoding.batches(columns, 0, 2**20)
+def test_a_batch_stamped_afterwards_is_the_one_that_the_library_builds(rows):
+    (late,) = encoding.batches(encoding.Columns(*zip(*rows)), 0, 2**20)
     encoding.stamped(late, STAMP)
-    assert late == encoding.compiled_batch(columns, STAMP, 2**20)[0]
+    builder = library.DefaultRecordBatchBuilder(batches.MAGIC, 0, *STAMP, 2**20)
+    for number, row in enumerate(rows):
+        builder.append(number, *row)
+    assert late == builder.build()
 
 
 def test_a_fetch_may_begin_and_end_inside_a_batch():
@@ -110,7 +120,7 @@ def test_a_control_batch_emptied_by_compaction_is_no_abort_and_no_obstacle():
     empty = marker(0, 1, commit=False)[: HEADER.size]
     struct.pack_into(">i", empty, HEADER.size - 4, 0)
     hidden = batch(1, [b"no"], producer=1, attributes=TRANSACTIONAL)
-    parts = encoding._sealed(empty), hidden, marker(2, 1, commit=False), batch(3, [b"yes"])
+    parts = sealed(empty, 1), hidden, marker(2, 1, commit=False), batch(3, [b"yes"])
     assert seen(decode(*parts, aborted=[(1, 0)])) == [b"yes"]
 
 
@@ -149,4 +159,4 @@ def test_a_batch_that_expands_past_the_limit_is_refused(monkeypatch, codec):
 def test_snappy_without_java_framing_is_read_too():
     data = batch(0, numbers(50), attributes=CODECS["snappy"])
     data[HEADER.size :] = bytes(cramjam.snappy.compress_raw(data[HEADER.size :]))
-    assert seen(decode(encoding._sealed(data))) == numbers(50)
+    assert seen(decode(sealed(data))) == numbers(50)

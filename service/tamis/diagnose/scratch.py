@@ -11,9 +11,10 @@ from tamis.dataflow.project import Project
 from tamis.dataflow.wires import Wires, named_types
 from tamis.diagnose.results import Result, is_local, results_of
 from tamis.diagnose.trace import Tracer
+from tamis.engine.intake import Intake
 from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet, Plan, build_plan
-from tamis.engine.run import Run, run, source_fork
+from tamis.engine.run import Run, run
 from tamis.engine.stepper import Stepper
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Work
@@ -106,7 +107,7 @@ class Scratch:
     def send(self, inlet: Inlet, place: Place, messages: Sequence[Message]) -> Outcome:
         """One batch. Raises `Wait` where a function asks for that."""
         self.places.add(place)
-        return self._run(source_fork(inlet, [(place, messages)]), Pace())
+        return self._run(Intake(inlet, [(place, messages)]).fork(), Pace())
 
     def send_written(
         self, inlet: Inlet, place: Place, messages: Sequence[PlainMessage], *, patiently: bool = False
@@ -125,14 +126,14 @@ class Scratch:
     def send_patiently(self, inlet: Inlet, place: Place, messages: Sequence[Message]) -> Outcome:
         """In batches of a fitting size. A wait is sat out, for a minute at most."""
         self.places.add(place)
-        outcome, fork = Outcome(), source_fork(inlet, [(place, messages)])
+        outcome, fork = Outcome(), Intake(inlet, [(place, messages)]).fork()
         for part, _ in Stepper().batches(fork, self._run, lambda each: len(each.results)):
             outcome.add(part)
         return outcome
 
     def refuse(self, inlet: Inlet, place: Place, message: Message, error: RecordError) -> Outcome:
         """A row that its source could not read."""
-        one, fork = Run(self.plan, Pace(), self.observer), source_fork(inlet, [(place, [message])])
+        one, fork = Run(self.plan, Pace(), self.observer), Intake(inlet, [(place, [message])]).fork()
         one.reject(inlet.name, fork, [Failure(0, inlet.name, error)])
         return self._kept(one.work)
 

@@ -10,10 +10,11 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from tamis.records import Message, Place
+from tamis.records import Message, Place, Siftable
 from tamis.steps.signals import Wait
 from tamis.topics.contract import Chunk, record_size
 
+BATCH_BYTES = 2 << 20
 _OBJECT_BYTES = 150  # what a record costs beside its contents
 
 
@@ -61,14 +62,15 @@ class _Queue:
         return chunk.next_offset
 
     def cut(self, records: int, size: float, before: float) -> tuple[list[Cut], int, float]:
-        """Gives the cuts, and how many records and bytes are still to be had."""
+        """Gives the cuts, and how many records and bytes are still to be had. Only `records` splits a chunk,
+        whose size is bounded, and whose later part costs more to read than its share."""
         cuts, start = [], self.taken
         for chunk in self.chunks:
             if records <= 0 or size <= 0:
                 break
             each = chunk.size / max(len(chunk.messages), 1) + 1
-            messages = chunk.messages[start : start + int(min(records, size / each + 1))]
-            if messages and messages[-1].offset >= before:
+            messages = chunk.messages[start : start + records]
+            if before < math.inf and messages and messages[-1].offset >= before:
                 messages, records = list(takewhile(lambda message: message.offset < before, messages)), 0
             if start + len(messages) == len(chunk.messages):
                 cuts.append(Cut(chunk.place, messages, chunk.next_offset))
@@ -82,6 +84,12 @@ class _Queue:
 
 def _weight(chunk: Chunk) -> int:
     return chunk.size + _OBJECT_BYTES * len(chunk.messages)
+
+
+def _detach(chunk: Chunk) -> None:
+    """Unread records keep alive the whole answer that they came in, which those that wait long must not."""
+    if isinstance(chunk.messages, Siftable):
+        chunk.messages = list(chunk.messages)
 
 
 class Inbox:
@@ -98,6 +106,8 @@ class Inbox:
             queue.chunks.append(chunk)
             queue.size += _weight(chunk)
             self.size += _weight(chunk)
+            if queue.wait:
+                _detach(chunk)
 
     def ready_size(self) -> int:
         return sum(queue.size for queue in self._queues.values() if not queue.is_held)
@@ -123,8 +133,10 @@ class Inbox:
         """The partition goes last in turn, so that its tries cannot crowd out the others."""
         queue = self._queues[wait.place] = self._queues.pop(wait.place)
         queue.wait, queue.until = wait, time.monotonic() + wait.seconds
+        for chunk in queue.chunks:
+            _detach(chunk)
 
-    def next_batch(self, records: int, size: float) -> tuple[list[Cut], bool]:
+    def next_batch(self, records: int, size: float = BATCH_BYTES) -> tuple[list[Cut], bool]:
         """Records of one topic, and whether they are a probe: a waiting partition's try, which goes alone."""
         cuts: list[Cut] = []
         for place, queue in self._queues.items():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from tamis.dataflow.model import Service, Sink, TopicSink
@@ -18,7 +17,6 @@ from tamis.topics.rules import is_topic_name
 
 MAX_ROUTES = 1000
 """Topics that one sink may route to. A route made from a wrong field must not fill the cluster with topics."""
-_key, _headers, _timestamp = attrgetter("key"), attrgetter("headers"), attrgetter("timestamp")
 
 
 @dataclass(slots=True)
@@ -70,13 +68,12 @@ class Outlet:
             names = batch.each(self._checked_route, self.route.of(batch)[0])
             routes = dict(zip(batch.rows, names))
         rows, messages, values = batch.in_order(self._encoded(batch))
-        keys = list(map(_key, messages))
+        keys = [each.key for each in messages]
         places = batch.fork.places
         lanes = [places[row].partition for row in rows] if None in keys else [0] * len(keys)
         name = (self.topic and self.topic.name) or self.name
-        output = Output(
-            name, keys, values, list(map(_headers, messages)), list(map(_timestamp, messages)), lanes
-        )
+        headers, timestamps = [each.headers for each in messages], [each.timestamp for each in messages]
+        output = Output(name, keys, values, headers, timestamps, lanes)
         whole = Delivery(self, output, entry, batch.fork, rows)
         if not self.route:
             return [whole]

@@ -3,7 +3,6 @@
 _TARGET_SECONDS = 0.5
 _TARGET_OUTPUT = 4 << 20
 _MAX_RECORDS = 8000
-_MAX_BYTES = 2 << 20
 
 
 class Pacer:
@@ -12,7 +11,6 @@ class Pacer:
     def __init__(self, most: int = _MAX_RECORDS) -> None:
         self._most = most
         self.records = 1
-        self.bytes = _MAX_BYTES
 
     def start_over(self) -> None:
         self.records = 1

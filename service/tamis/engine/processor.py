@@ -12,6 +12,7 @@ from tamis.dataflow.defaults import is_path
 from tamis.dataflow.model import TopicSink
 from tamis.engine import letters
 from tamis.engine.changelog import changelog_topic
+from tamis.engine.intake import Intake
 from tamis.engine.plan import Plan, build_plan
 from tamis.engine.run import Observer, Run, run, undo
 from tamis.engine.toolbox import Toolbox
@@ -52,7 +53,9 @@ class Processor:
             self.abort()
             raise
 
-    def process(self, entry: str | None, fork: Fork | None, moment: Moment | None, pace: Pace) -> Transaction:
+    def process(
+        self, entry: str | None, fork: Fork | Intake | None, moment: Moment | None, pace: Pace
+    ) -> Transaction:
         """Raises the `Signal`s that are the driver's to answer, and then nothing has changed."""
         work = self.patiently(
             lambda: run(self.plan, entry, fork, moment=moment, pace=pace, observer=self.observer), pace

@@ -1,20 +1,20 @@
 """The one interpreter: takes a batch through a plan. It writes nothing."""
 
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, repeat
 from operator import attrgetter
 
+from tamis.engine.intake import Intake
 from tamis.engine.letters import Letter, cause_of, raised_at, write_letter
 from tamis.engine.outlet import Delivery, Outlet
-from tamis.engine.plan import Inlet, Plan, Segment, Stage
+from tamis.engine.plan import Plan, Segment, Stage
+from tamis.engine.sifting import pass_over, sift
 from tamis.engine.work import Trouble, Work
 from tamis.errors import RunError, Unavailable
 from tamis.formats.converters import KEPT, KEY
-from tamis.records import Message, Place
-from tamis.steps.batch import Batch, Failure, Failures, Fork
+from tamis.records import Sieve
+from tamis.steps.batch import Batch, Failure, Failures, Fork, Read
 from tamis.steps.functions.one_pass import OnePass
 from tamis.steps.metadata import key_of
 from tamis.steps.signals import Again, Pace, Smaller, Wait
@@ -22,7 +22,6 @@ from tamis.steps.stateful.memory import Moment
 
 TOMBSTONES = "tombstones"
 """The step under which dropped tombstones are counted."""
-_value = attrgetter("value")
 
 
 class Observer:
@@ -42,19 +41,10 @@ class Observer:
     def delivered(self, delivery: Delivery) -> None: ...
 
 
-def source_fork(inlet: Inlet, parts: Sequence[tuple[Place, Sequence[Message]]]) -> Fork:
-    """Records as a source gives them."""
-    messages = parts[0][1] if len(parts) == 1 else list(chain.from_iterable(each for _, each in parts))
-    places = list(chain.from_iterable(repeat(place, len(each)) for place, each in parts))
-    payloads = list(map(_value, messages))
-    keys = inlet.keys or KEY
-    return Fork(messages, payloads, places, inlet.converter, keys, inlet.name, original=True, verified=False)
-
-
 def run(
     plan: Plan,
     entry: str | None,
-    fork: Fork | None,
+    fork: Fork | Intake | None,
     *,
     moment: Moment | None = None,
     pace: Pace | None = None,
@@ -69,7 +59,9 @@ def run(
         try:
             if observer:
                 observer.started()
-            if entry and fork and fork.messages:
+            if entry and isinstance(fork, Intake):
+                one.intake(plan.segments[entry], fork)
+            elif entry and isinstance(fork, Fork) and fork.messages:
                 one.segment(plan.segments[entry], fork)
             if moment:
                 one.release(moment)
@@ -94,18 +86,44 @@ class Run:
         self.plan, self.pace, self.observer, self.work = plan, pace, observer, work or Work()
         self.tombstones = plan.service.tombstones
 
+    def intake(self, segment: Segment, intake: Intake) -> None:
+        """As `segment` on all of its records. Where it can, it runs the first steps while the records are being
+        read, so that those which they drop never get into a batch."""
+
+        def read(sieve: Sieve) -> Batch:
+            fork = intake.fork(sieve)
+            self.work.tally[fork.source, "in"] += count - len(fork.messages)
+            return self._batch(segment, fork)
+
+        count, stages = len(intake), segment.stages
+        may_sift = stages and intake.is_plain_json and self.tombstones != "process" and not self.observer
+        if may_sift and (one_pass := segment.passes.get(0)) and one_pass.suits(count):
+            self._rest(segment, self._pass(one_pass, stages, read, count), len(one_pass.steps))
+        elif may_sift and stages[0].step.sifts:
+            self._rest(segment, *sift(stages[0], read, count, self.work.tally))
+        elif count:
+            self.segment(segment, intake.fork())
+
     def segment(self, segment: Segment, fork: Fork) -> None:
-        routes = segment.outlet is not None and segment.outlet.route is not None
+        self._rest(segment, self._batch(segment, fork), 0)
+
+    def _batch(self, segment: Segment, fork: Fork) -> Batch:
         batch = Batch(fork, self.pace, process_tombstones=self.tombstones == "process")
         if segment.entry == fork.source:
             self._admit(batch)
-        done = 0
+        return batch
+
+    def _rest(self, segment: Segment, batch: Batch, done: int) -> None:
+        """Take a batch that has been through `done` of the stages to the segment's end, and beyond."""
+        routes, fork = segment.outlet is not None and segment.outlet.route is not None, batch.fork
         while done < len(stages := segment.stages):
             one_pass = None if self.observer else segment.passes.get(done)
-            if one_pass and one_pass.suits(batch):
-                self._pass(one_pass, stages[done : done + len(one_pass.steps)], batch)
+            if one_pass and batch.is_unread_json and one_pass.suits(len(batch)):
+                self._pass(one_pass, stages[done:], batch.sifted, len(batch))
                 done += len(one_pass.steps)
             else:
+                if one_pass:
+                    one_pass.sampled(batch)
                 self._stage(stages[done], batch, ends=done == len(stages) - 1 and not segment.outlet)
                 done += 1
         if segment.outlet:
@@ -124,7 +142,7 @@ class Run:
             ):
                 self.work.tally[name, "released"] += len(released)
                 places, messages = zip(*released)
-                payloads, inlet = list(map(_value, messages)), self.plan.inlets[0]
+                payloads, inlet = [each.value for each in messages], self.plan.inlets[0]
                 fork = Fork(
                     messages, payloads, places, KEPT.reader_of(payloads), inlet.keys or KEY, inlet.name
                 )
@@ -168,20 +186,8 @@ class Run:
         if (step.rekeys or step.stops_tombstones) and self.tombstones != "forward":
             self._drop_tombstones(batch, deletes, name)
 
-    def _pass(self, one_pass: OnePass, stages: Sequence[Stage], batch: Batch) -> None:
-        started = time.perf_counter_ns()
-        counts = one_pass.apply(batch)
-        took, batch.step = time.perf_counter_ns() - started, stages[-1].name
-        weights = [self.plan.last_ns.get(stage.name, 0) + 1 for stage in stages]
-        for stage, (taken, out, failed), weight in zip(stages, counts, weights):
-            counted = {
-                "in": taken,
-                "out": out,
-                "dropped": taken - out - failed,
-                "ns": took * weight // sum(weights),
-            }
-            for what, number in counted.items():
-                self.work.tally[stage.name, what] += number
+    def _pass(self, one_pass: OnePass, stages: Sequence[Stage], read: Read, count: int) -> Batch:
+        return pass_over(one_pass, stages, read, count, self.work.tally, self.pace, self.plan.last_ns)
 
     def _drop_tombstones(self, batch: Batch, count: int, step: str) -> None:
         """The first `count` of those that wait in the batch."""
@@ -230,25 +236,28 @@ class Run:
     def reject(self, entry: str, fork: Fork, failures: Sequence[Failure]) -> None:
         """Deal with each failure as its step's `on_error` says."""
         work, group = self.work, str(self.plan.service.group)
-        counts = Counter(each.step for each in failures)
-        policies = {step: self.plan.policy(step) for step in counts}
+        policies = {step: self.plan.policy(step) for step in {each.step for each in failures}}
+        counts: dict[tuple[str, str, str], int] = {}
         for row, step, error in sorted(failures, key=attrgetter("row")):
-            trouble = Trouble(step, cause_of(error), raised_at(error), policy := policies[step])
+            policy, kind = policies[step], (step, cause_of(error), where := raised_at(error))
             if policy == "dead-letter" or self.observer:
-                letter = write_letter(group, entry, fork, row, step, error, trouble.raised_at)
+                letter = write_letter(group, entry, fork, row, step, error, where)
                 if policy == "dead-letter":
                     work.letters.append(letter)
                 if self.observer:
                     self.observer.failed(letter, policy)
-            origin = f"{fork.places[row]}:{fork.messages[row].offset}"
-            if policy == "stop":
-                if self.pace.divisible:
-                    raise Smaller  # so that all before it is committed
-                raise RunError(f"stopped at {origin}: {described(trouble)}, and `on_error` is stop")
-            work.troubles.setdefault(trouble, []).append(origin)
+            if kind not in counts:
+                trouble, origin = Trouble(*kind, policy), f"{fork.places[row]}:{fork.messages[row].offset}"
+                if policy == "stop":
+                    if self.pace.divisible:
+                        raise Smaller  # so that all before it is committed
+                    raise RunError(f"stopped at {origin}: {described(trouble)}, and `on_error` is stop")
+                work.troubles.first.setdefault(trouble, origin)
+            counts[kind] = counts.get(kind, 0) + 1
         for each in failures:
             each.error.__traceback__ = None  # its frames and the batch would keep each other alive
-        for step, count in counts.items():
+        for (step, cause, where), count in counts.items():
+            work.troubles.counts[Trouble(step, cause, where, policies[step])] += count
             work.tally[step, "failed"] += count
             work.tally[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
 

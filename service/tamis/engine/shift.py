@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from tamis.engine import changelog
-from tamis.engine.inbox import Cut, Inbox
+from tamis.engine.inbox import BATCH_BYTES, Cut, Inbox
+from tamis.engine.intake import Intake
 from tamis.engine.outbox import Outbox
 from tamis.engine.pacer import Pacer
 from tamis.engine.processor import Processor
-from tamis.engine.run import source_fork
 from tamis.engine.status import Ledger, Report, StateSize
 from tamis.engine.work import Transaction
-from tamis.errors import RunError, Unavailable
+from tamis.errors import RunError, Unavailable, Unreadable
 from tamis.records import Place
 from tamis.steps.signals import Pace, Smaller, Wait
 from tamis.steps.stateful.memory import Moment
@@ -111,9 +111,14 @@ class Shift:
             await self._fill()
             if not self.inbox.size and self.outbox.is_empty and not self._lagging(self.committed):
                 self._moved = time.monotonic()
-            cuts, is_probe = self.inbox.next_batch(self.pacer.records, self.pacer.bytes)
-            if cuts or self.plan.stores:
-                await self._batch(cuts, is_probe)
+            try:
+                cuts, is_probe = self.inbox.next_batch(self.pacer.records)
+                if cuts or self.plan.stores:
+                    await self._batch(cuts, is_probe)
+            except Unreadable:
+                if self.pacer.records == 1:
+                    raise
+                self.pacer.start_over()  # so that all before it is committed
 
     def _restored(self, step: str, done: int, total: int) -> None:
         assert self.restoring is not None
@@ -131,7 +136,7 @@ class Shift:
         ready = self.inbox.ready_size()
         idle = not self.inbox.next_batch(1, 1)[0] and not self._is_behind()
         if self.inbox.size < _INBOX_BYTES and (
-            ready < 2 * self.pacer.bytes or time.monotonic() > self._polled + 1
+            ready < 2 * BATCH_BYTES or time.monotonic() > self._polled + 1
         ):
             self.inbox.add(await self.lease.poll(_POLL_SECONDS if idle else 0))
             self._polled = time.monotonic()
@@ -200,8 +205,8 @@ class Shift:
             raise RunError(
                 f"group {self.plan.service.group} gave this worker {cuts[0].place}, which it does not read"
             )
-        fork = source_fork(inlet, [(cut.place, cut.messages) for cut in cuts])
-        return self.processor.process(inlet.name, fork, moment, pace)
+        intake = Intake(inlet, [(cut.place, cut.messages) for cut in cuts])
+        return self.processor.process(inlet.name, intake, moment, pace)
 
     def _committed(self, transaction: Transaction, seconds: float) -> None:
         self.committed |= transaction.positions

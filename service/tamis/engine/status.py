@@ -86,10 +86,10 @@ class Ledger:
         self.counters.commits += 1
         self.counters.commit_seconds += seconds
         now = time.monotonic()
-        for trouble, origins in transaction.troubles.items():
-            self._unlogged[trouble] += len(origins)
+        for trouble, count in transaction.troubles.counts.items():
+            self._unlogged[trouble] += count
             if trouble not in self._logged or now - self._logged[trouble] > _LOG_SECONDS:
                 self._logged[trouble], others = now, self._unlogged.pop(trouble) - 1
-                records = origins[0] + (f" and {others:,} more" if others else "")
+                records = transaction.troubles.first[trouble] + (f" and {others:,} more" if others else "")
                 fate = "skipped" if trouble.policy == "skip" else f"sent to {self.dead_letters}"
                 log.warning("service %s: %s: %s %s", self.service, described(trouble), records, fate)

@@ -27,14 +27,24 @@ class Trouble(NamedTuple):
 
 
 @dataclass
+class Troubles:
+    counts: Counter[Trouble] = field(default_factory=Counter)
+    first: dict[Trouble, str] = field(default_factory=dict)
+    """Where each occurred first."""
+
+    def absorb(self, later: "Troubles") -> None:
+        self.counts.update(later.counts)
+        self.first = later.first | self.first
+
+
+@dataclass
 class Work:
     """The outcome of `run`. Nothing has been written yet."""
 
     deliveries: list[Delivery] = field(default_factory=list)
     letters: list[Letter] = field(default_factory=list)
     tally: Tally = field(default_factory=Counter)
-    troubles: dict[Trouble, list[str]] = field(default_factory=dict)
-    """Where each occurred."""
+    troubles: Troubles = field(default_factory=Troubles)
 
 
 @dataclass
@@ -46,7 +56,7 @@ class Transaction:
     """By partition of a changelog. A key that changes in several batches is written once."""
     positions: dict[Place, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Counter)
-    troubles: dict[Trouble, list[str]] = field(default_factory=dict)
+    troubles: Troubles = field(default_factory=Troubles)
     size: int = 0
     """About how much memory it holds."""
 
@@ -60,8 +70,7 @@ class Transaction:
         self.size += later.size
         for place, changes in later.changes.items():
             self.changes.setdefault(place, {}).update(changes)
-        for trouble, origins in later.troubles.items():
-            self.troubles.setdefault(trouble, []).extend(origins)
+        self.troubles.absorb(later.troubles)
 
     def records(self, now_ms: int) -> list[Output]:
         """All that it publishes."""

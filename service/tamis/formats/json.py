@@ -2,10 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from itertools import accumulate, filterfalse, repeat
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 import msgspec
 import pydantic
@@ -14,6 +15,8 @@ from tamis.errors import RecordError
 
 MAX_DEPTH = 200
 """Arrays and objects inside each other."""
+SHALLOW_BYTES = 2 * MAX_DEPTH
+"""Valid JSON needs two bytes a level, so none that is this short is too deep."""
 
 
 class ExactFloat(float):
@@ -90,6 +93,8 @@ _KINDS: dict[type, str] = {
     type(None): "null",
 }
 _ENCODE_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.EncodeError)
+REFUSALS = (RecordError, *_ENCODE_ERRORS)
+"""What `encode_unchecked` and `check_written` raise."""
 
 
 def _is_too_deep(payload: bytes) -> bool:
@@ -102,7 +107,9 @@ def _is_too_deep(payload: bytes) -> bool:
 
 
 def _openings(payload: bytes) -> int:
-    """`count` looks at each byte, while `replace` leaps from one find to the next, many times as fast."""
+    """No fewer than it has. `count` looks at each byte, while `find` and `replace` leap, many times as fast."""
+    if payload.find(b"{", 1) < 0 and payload.find(b"[", 1) < 0:
+        return 1
     if len(payload) < 1000:
         return payload.count(b"[") + payload.count(b"{")
     return 2 * len(payload) - len(payload.replace(b"[", b"")) - len(payload.replace(b"{", b""))
@@ -114,8 +121,8 @@ def check_depth(payload: bytes) -> None:
 
 
 def check_depths(payloads: Sequence[bytes]) -> None:
-    """For payloads that are parsed anyway: valid JSON needs two bytes a level, so short ones are safe."""
-    if max(map(len, payloads), default=0) > 2 * MAX_DEPTH:
+    """For payloads that are parsed anyway."""
+    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
         for payload in payloads:
             check_depth(payload)
 
@@ -146,10 +153,16 @@ def encode(value: Any) -> bytes:
         raise RecordError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep") from None
     except _ENCODE_ERRORS as error:
         raise RecordError(f"cannot be written as JSON: {error}") from None
-    check_depth(payload)
+    check_written(payload, value)
+    return payload
+
+
+def check_written(payload: bytes, value: Any) -> None:
+    """For what `encode_unchecked` made of the value. It passes all that is short and has no `null` in it."""
+    if len(payload) > SHALLOW_BYTES:
+        check_depth(payload)
     if payload.find(b"null") >= 0 and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
         raise RecordError(f"{path} is NaN or infinite, which JSON cannot hold")
-    return payload
 
 
 def encode_all(values: Sequence[Any]) -> list[bytes]:
@@ -190,13 +203,26 @@ def _find_non_finite(value: Any, path: str) -> str | None:
 
 
 def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
-    """Whether a bare decoder may be trusted with these: none is nested too deeply, and, if the decoder is
-    `skipping` fields, none has an integer that is too long. Such a decoder does not check UTF-8 either."""
-    if max(map(len, payloads), default=0) > 2 * MAX_DEPTH:
+    """Whether a bare decoder may be trusted with these: none is nested too deeply. If the decoder is `skipping`
+    fields it checks less of them, so all must be UTF-8 too, with no integer that is too long."""
+    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
         for payload in payloads:
             if _is_too_deep(payload) or (skipping and _has_long_integer(payload)):
                 return False
+    try:
+        for payload in filterfalse(bytes.isascii, payloads) if skipping else ():
+            payload.decode()
+    except UnicodeDecodeError:
+        return False
     return True
+
+
+def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
+    """The payloads, with nothing, which no decoder takes, in place of each that is not `is_shallow`."""
+    with suppress(TypeError):  # from a None
+        if is_shallow(payloads, skipping=skipping):
+            return list(payloads)
+    return [each if each is None or is_shallow([each], skipping=skipping) else b"" for each in payloads]
 
 
 def _has_long_integer(payload: bytes) -> bool:
@@ -212,23 +238,33 @@ def _has_long_integer(payload: bytes) -> bool:
 
 
 def decode_parts(
-    decoder: Callable[[bytes], Any], payloads: Sequence[bytes], then: Callable[[Any], Any] | None = None
+    decoder: Callable[[bytes], Any],
+    payloads: Sequence[bytes],
+    then: Callable[[Iterable[Any]], list[Any]] | None = None,
 ) -> list[Any]:
     """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too.
 
-    With `then`, gives what that makes of each part, which is freed while it is still in the cache.
+    With `then`, gives what that makes of the parts, each of which is freed while it is still in the cache.
     """
     if not is_shallow(payloads, skipping=True):
         raise ValueError
-    parts = list(map(then, map(decoder, payloads)) if then else map(decoder, payloads))
-    for payload in filterfalse(bytes.isascii, payloads):
-        payload.decode()
-    return parts
+    return (then or list)(map(decoder, payloads))
 
 
-def quick_decoder(*, exact: bool) -> Callable[[bytes], Any]:
-    """A bare decoder, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
-    return _decode if exact else _decode_rounding
+def object_decoder(*, exact: bool) -> Callable[[bytes], Any]:
+    """A bare decoder of objects, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
+    return msgspec.json.Decoder(dict, float_hook=number if exact else None).decode
+
+
+def fields_decoder(names: Iterable[str]) -> Callable[[bytes], Any]:
+    """The same, exact, but skipping all other fields than these, whose names are `is_plain_name`."""
+    fields = TypedDict("fields", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
+    return msgspec.json.Decoder(fields, float_hook=number).decode
+
+
+def is_plain_name(name: str) -> bool:
+    """msgspec cannot match a name that JSON has to escape."""
+    return name.isprintable() and '"' not in name and "\\" not in name
 
 
 def loses_digits(payload: bytes) -> bool:
@@ -239,11 +275,8 @@ def loses_digits(payload: bytes) -> bool:
 def encode_or_keep(value: Any) -> Any:
     """What `encode` gives. A value that it refuses comes back as it is."""
     try:
-        payload = encode_unchecked(value)
-        if len(payload) > 2 * MAX_DEPTH:
-            check_depth(payload)
-        return encode(value) if payload.find(b"null") >= 0 and _may_hold_non_finite(value) else payload
-    except (RecordError, *_ENCODE_ERRORS):
+        return encode(value)
+    except RecordError:
         return value
 
 

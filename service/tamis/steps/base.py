@@ -1,6 +1,6 @@
 """What every operator shares: how it is declared, what it is given, and what it does to a batch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
@@ -127,9 +127,16 @@ class Step:
     """It may change keys, so that a tombstone passing it would delete the wrong record."""
     stops_tombstones = False
     """Tombstones must not pass it for some other reason."""
+    sifts = False
+    """It only keeps or drops, and can tell which from a record's bytes. Asking twice does no harm."""
 
     def apply(self, batch: Batch) -> None:
         """Change the batch in place. Raises a `Signal` or `Unavailable` to end the whole batch."""
+        raise NotImplementedError
+
+    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
+        """For a step that `sifts`: whether it keeps each of these JSON records. Raises some Exception unless
+        that is all that `apply` would make of them."""
         raise NotImplementedError
 
     def why(self, record: Record[Any]) -> str | None:

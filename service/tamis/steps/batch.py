@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tamis.errors import RecordError, Unavailable
 from tamis.formats import json
 from tamis.formats.converters import JSON, KEPT, KEY, Converter
-from tamis.records import TOMBSTONE, Message, Place, PlainMessage
+from tamis.records import TOMBSTONE, Message, Place, PlainMessage, Sieve
 from tamis.steps.signals import Pace
 
 Failures = dict[int, BaseException]
@@ -41,6 +41,10 @@ class Fork:
     """The payloads are the source's own bytes."""
     verified: bool = True
     """They are known to decode."""
+
+
+Read = Callable[[Sieve], "Batch"]
+"""Shows some records of JSON to a sieve, and gives the batch of those that it kept."""
 
 
 def attempt(function: Callable[[Any], Any], items: Iterable[Any]) -> tuple[list[Any], Failures]:
@@ -115,6 +119,11 @@ class Batch:
     def decoded(self) -> bool:
         return self._values is not None
 
+    @property
+    def is_unread_json(self) -> bool:
+        """Whether each value is the source's own JSON, and nothing but those bytes."""
+        return self.original and self.converter == JSON and not (self.decoded or self.has_nulls)
+
     def values(self) -> Sequence[Any]:
         """The values as the last step left them. A map may change them; no other step may."""
         if self._values is None:
@@ -139,7 +148,7 @@ class Batch:
         return self.values()
 
     def parts(
-        self, decoder: Callable[[bytes], Any], then: Callable[[Any], Any] | None = None
+        self, decoder: Callable[[bytes], Any], then: Callable[[Iterable[Any]], list[Any]] | None = None
     ) -> list[Any] | None:
         """The fast way to a typed value: straight from the bytes. None if it does not serve every record."""
         if self.payloads is None or self.converter != JSON:
@@ -165,6 +174,10 @@ class Batch:
                 self.payloads = list(compress(self.payloads, mask))
             if self._values is not None:
                 self._values = list(compress(self._values, mask))
+
+    def sifted(self, sieve: Sieve) -> "Batch":
+        self.keep(sieve(self.payloads or ()))
+        return self
 
     def fail(self, failures: Mapping[int, BaseException], step: str = "") -> None:
         if failures:

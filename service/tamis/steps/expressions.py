@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -61,9 +61,10 @@ class Columns:
         self._is_key = [each.variable == "key" for each in expressions]
         self._on_values = [each.bind(context) for each in expressions]
         self._on_fields: list[Callable[..., Any]] = []
+        self._on_all_fields: Callable[[Iterable[Any]], list[Any]] | None = None
         self._decoder: Callable[[bytes], Any] | None = None
         names = sorted({name for each in expressions for name in each.fields or ()})
-        if all(each.fields is not None for each in expressions) and all(map(_is_plain_name, names)):
+        if all(each.fields is not None for each in expressions) and all(map(json.is_plain_name, names)):
             attributes = {name: f"field{number}" for number, name in enumerate(names)}
             fields = msgspec.defstruct(
                 "Fields",
@@ -73,6 +74,18 @@ class Columns:
             )
             self._decoder = msgspec.json.Decoder(fields, float_hook=json.number).decode
             self._on_fields = [each.bind_fields(context, attributes) for each in expressions]
+            if self._with_record == [False]:
+                self._on_all_fields = expressions[0].bind_fields(context, attributes, looping=True)
+
+    @property
+    def reads_only_fields(self) -> bool:
+        """Whether it is one expression that needs nothing but some fields of the value."""
+        return self._on_all_fields is not None
+
+    def of_payloads(self, payloads: Sequence[bytes]) -> list[Any]:
+        """If it `reads_only_fields`, its column for these JSON records. Raises some Exception if any would fail."""
+        assert self._decoder
+        return json.decode_parts(self._decoder, payloads, self._on_all_fields)
 
     def of(self, batch: Batch) -> list[Sequence[Any]]:
         """One list for each expression. A record for which any of them fails is removed."""
@@ -80,10 +93,7 @@ class Columns:
         if not batch.plain:
             batch.freeze()
         if self._decoder and not batch.decoded:
-            if (
-                self._with_record == [False]
-                and (only := batch.parts(self._decoder, self._on_fields[0])) is not None
-            ):
+            if self._on_all_fields and (only := batch.parts(self._decoder, self._on_all_fields)) is not None:
                 return [only]
             values = batch.parts(self._decoder)
         functions = self._on_values if values is None else self._on_fields
@@ -106,8 +116,3 @@ class Columns:
                 range(len(values)),
             )
             return [[row[number] for row in rows] for number in range(len(calls))]
-
-
-def _is_plain_name(name: str) -> bool:
-    """msgspec cannot match a name that JSON has to escape."""
-    return name.isprintable() and '"' not in name and "\\" not in name

@@ -1,5 +1,6 @@
 """The `filter` operator."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
@@ -49,6 +50,11 @@ class _ByExpression(Step):
     def __init__(self, expression: Expression, negate: bool, tools: Tools) -> None:
         self.expression, self.negate, self.context = expression, negate, tools.context
         self.columns = Columns([expression], tools.context)
+        self.sifts = self.columns.reads_only_fields and expression.is_boolean
+
+    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
+        verdicts = self.columns.of_payloads(payloads)
+        return [not each for each in verdicts] if self.negate else verdicts
 
     def apply(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
@@ -69,6 +75,10 @@ class _ByField(Step):
         self.field, self.negate = field, negate
         self.reader = _reader(field)
         self.columns = Columns([self.reader], {})
+        self.sifts = self.columns.reads_only_fields
+
+    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
+        return [_is_true(each) != self.negate for each in self.columns.of_payloads(payloads)]
 
     def apply(self, batch: Batch) -> None:
         (found,) = self.columns.of(batch)

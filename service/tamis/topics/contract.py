@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from tamis.durations import now_ms
 from tamis.errors import Unavailable
-from tamis.records import Headers, Message, Output, Place, headers_bound
+from tamis.records import Headers, Message, Output, Place
 
 RECORD_OVERHEAD = 128
 """Bytes set aside for the framing of a record that travels in a batch of its own."""
@@ -29,11 +29,12 @@ class Chunk:
     """Consecutive records of one partition.
 
     `next_offset` is past any markers and aborted records that follow them, so a chunk may be empty.
-    `size` is about how many bytes the records hold, uncompressed.
+    `size` is about how many bytes the records hold, uncompressed. From a lease, `messages` may be
+    `Siftable`, and then each reading of them costs again.
     """
 
     place: Place
-    messages: list[Message]
+    messages: Sequence[Message]
     next_offset: int
     size: int
 
@@ -71,7 +72,7 @@ class TopicInfo:
         earliest, latest = self._allowed_times()
         largest = max(map(len, filter(None, output.values)), default=0)
         largest += max(map(len, filter(None, output.keys)), default=0)
-        largest += max(map(headers_bound, filter(None, output.headers)), default=0)
+        largest += max(output.header_sizes(), default=0)
         if (
             largest <= self.max_record_bytes
             and earliest <= min(output.timestamps) <= max(output.timestamps) <= latest

@@ -1,6 +1,9 @@
 """Kafka's rules for names, partitions and starting points, which the embedded topics keep too."""
 
 import re
+from collections.abc import Sequence
+from itertools import repeat
+from typing import Any
 
 from murmurhash2 import murmurhash2
 
@@ -27,9 +30,12 @@ def partitions_of(output: Output, count: int) -> list[int]:
     """The partition of each record, in a topic that has `count` of them."""
     if output.partition is not None or count == 1:
         return [output.partition or 0] * len(output.keys)
+    keys: Sequence[Any] = output.keys
+    if all(keys):
+        return [(each & 0x7FFFFFFF) % count for each in map(murmurhash2, keys, repeat(_JAVA_SEED))]
     return [
         (lane if key is None else murmurhash2(key, _JAVA_SEED) & 0x7FFFFFFF) % count
-        for key, lane in zip(output.keys, output.lanes)
+        for key, lane in zip(keys, output.lanes)
     ]
 
 

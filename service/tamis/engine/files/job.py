@@ -173,8 +173,7 @@ class FileJob:
         work = self._run(fork, moment, pace)
         work.letters += rejected.letters
         work.tally.update(rejected.tally)
-        for trouble, origins in rejected.troubles.items():
-            work.troubles.setdefault(trouble, []).extend(origins)
+        work.troubles.absorb(rejected.troubles)
         return self._conclude(work, pace)
 
     def _conclude(self, work: Work, pace: Pace) -> Transaction:

@@ -36,15 +36,15 @@ class Summary:
 
     def add(self, work: Work) -> None:
         self.tally.update(work.tally)
-        raised = {each.cause for each in work.troubles}
+        raised = {each.cause for each in work.troubles.counts}
         for letter in work.letters:
             cause = letter.step, self._cause(letter, raised)
             if cause in self._causes or len(self._causes) < _KEPT_CAUSES:
                 self._causes[cause] += 1
                 self._first.setdefault(cause, self._place(letter))
-        for trouble, origins in work.troubles.items():
+        for trouble, count in work.troubles.counts.items():
             if trouble.policy == "skip":
-                self._causes[trouble.step, f"skipped, as `on_error` says: {trouble.cause}"] += len(origins)
+                self._causes[trouble.step, f"skipped, as `on_error` says: {trouble.cause}"] += count
 
     def _cause(self, letter: Letter, raised: set[str]) -> str:
         if (kind := letter.error.partition(":")[0]) in raised:

@@ -8,33 +8,36 @@ else it stands down for good, and the batch runs again the plain way.
 
 import time
 from collections import Counter
-from collections.abc import Sequence
-from itertools import compress, takewhile
-from typing import Any, NoReturn
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+from typing import Any, NamedTuple, NoReturn
 
-import msgspec
-
-from tamis.errors import RecordError, Retry
+from tamis.errors import Retry
 from tamis.formats import json
-from tamis.formats.converters import JSON
 from tamis.steps.base import Step
-from tamis.steps.batch import Batch, Failure
-from tamis.steps.functions.elements import NO_RESULT
+from tamis.steps.batch import Batch, Failure, Read
+from tamis.steps.functions.reads import fields_read
 from tamis.steps.functions.runner import Calls, Stuck
-from tamis.steps.functions.steps import FunctionFilter, FunctionMap, is_true
+from tamis.steps.functions.steps import FunctionFilter, FunctionMap
+from tamis.steps.functions.trip import FAILED, PASSED, TOMBSTONE, UNFIT, Member, Trip, Unusual
 from tamis.steps.functions.views import Typed
-from tamis.steps.signals import Again
+from tamis.steps.signals import Again, Pace
 
-Member = FunctionFilter | FunctionMap
 SMALLEST_BATCH = 256
-"""Smaller batches mean light traffic or slow functions, which have nothing to gain."""
-SAMPLE_SECONDS = 2.0
+"""Smaller batches mean light traffic or slow functions, which have nothing to gain. A large record counts once for
+each KiB."""
+SAMPLE_SECONDS = 5.0
 """After so much CPU time a batch goes the plain way, which times each step and looks for filters that edit."""
-_PASSED, _UNFIT = 254, 255  # any other fate is the number of the step at which the record ended
+_LARGE_KIB = 4
+_NOT_IN_BATCH = bytes([*range(PASSED), TOMBSTONE])
 
 
-class _Unusual(Exception):
-    pass
+class Counts(NamedTuple):
+    """One step's records."""
+
+    taken: int
+    out: int
+    failed: int
 
 
 def _can_join(step: Step, first: Member) -> bool:
@@ -57,7 +60,7 @@ def leading(steps: Sequence[Step], calls_function: Sequence[bool]) -> "OnePass |
         return None
     run = [
         each
-        for each in takewhile(lambda step: _can_join(step, first), steps[:_PASSED])
+        for each in takewhile(lambda step: _can_join(step, first), steps[:PASSED])
         if isinstance(each, Member)
     ]
     filters = len(list(takewhile(lambda step: isinstance(step, FunctionFilter), run)))
@@ -71,55 +74,75 @@ def leading(steps: Sequence[Step], calls_function: Sequence[bool]) -> "OnePass |
 class OnePass:
     def __init__(self, steps: Sequence[Member]) -> None:
         self.steps, self.view = steps, steps[0].caller.view
-        self.maps = any(isinstance(each, FunctionMap) for each in steps)
         self.stood_down = False
-        self._exact = isinstance(self.view, Typed)
-        """Watching every number for digits that a float would lose costs a tenth of the time. That is spared
-        for as long as the maps only add fields, which shows in their results."""
         self.sample_at = 0.0
+        self._record_kib = 1
+        self._only_adds = True
+        self._peek = None if isinstance(self.view, Typed) else _peek_for(steps[0])
+        self._drops_most = True
+        """Of the last batch, at the first step."""
 
-    def suits(self, batch: Batch) -> bool:
-        if len(batch) < SMALLEST_BATCH or self.stood_down or any(each.is_careful for each in self.steps):
+    def suits(self, count: int) -> bool:
+        if (
+            count * self._record_kib < SMALLEST_BATCH
+            or self.stood_down
+            or any(each.is_careful for each in self.steps)
+        ):
             return False
-        if not batch.original or batch.converter != JSON or batch.decoded or batch.has_nulls:
-            return False
-        if (now := time.process_time()) >= self.sample_at:
-            self.sample_at = now + SAMPLE_SECONDS
-            return False
-        return json.is_shallow(batch.payloads or (), skipping=isinstance(self.view, Typed))
+        return time.process_time() < self.sample_at
 
-    def apply(self, batch: Batch) -> list[tuple[int, int, int]]:
-        """Gives how many records each step took in, let out and failed."""
+    def sampled(self, batch: Batch) -> None:
+        """A batch is going the plain way."""
+        self.sample_at = max(self.sample_at, time.process_time() + SAMPLE_SECONDS)
+        if batch and batch.is_unread_json:
+            self._record_kib = max(1, sum(map(len, batch.payloads or ())) // len(batch) >> 10)
+
+    @property
+    def _peek_pays(self) -> bool:
+        """If a step follows, what the filter keeps is decoded twice. And large records are mostly long texts,
+        which are as slow to skip as to read."""
+        return len(self.steps) == 1 or (self._drops_most and self._record_kib < _LARGE_KIB)
+
+    def apply(self, read: Read, count: int, pace: Pace) -> tuple[Batch, list[Counts]]:
+        """Gives what is left of the `count` records that `read` has, and what each step did."""
         callers = [each.caller for each in self.steps]
-        halts = (Retry, _Unusual, *(kind for each in callers for kind in each.retried))
-        timeout = min(each.calling.timeout for each in callers)
-        fates, was_exact = bytearray(), self._exact
-        outputs: list[Any] = []
-        calls = Calls(
-            lambda calls: self._loop(calls, outputs), list(batch.payloads or ()), timeout, halts, fates
-        )
+        halts = (Retry, Unusual, *(kind for each in callers for kind in each.retried))
+        timeout, done = min(each.calling.timeout for each in callers), []
+
+        def job(calls: Calls) -> None:
+            trip = Trip(self.steps, calls, self._peek if self._peek_pays else None, only_adds=self._only_adds)
+            done.append((trip, read(trip.sieve)))
+
+        calls = Calls(job, [], timeout, halts, bytearray(), later=count)
         try:
-            results, errors = callers[0].tools.runner.run_plain(calls, batch.pace, whole=True)
-        except Stuck:
+            results, _ = callers[0].tools.runner.run_plain(calls, pace, whole=True)
+        except (Stuck, Unusual):
             self._stand_down()
-        is_whole = results is calls.results and len(fates) == len(batch)  # a timeout cuts it short
-        if not is_whole or any(isinstance(each, halts) for each in errors.values()):
+        if results is not calls.results:  # a call timed out
             self._stand_down()
-        unfit = [index for index, fate in enumerate(fates) if fate == _UNFIT] if _UNFIT in fates else []
-        failures = self._why_unfit(batch, unfit)
-        failures += [
-            Failure(batch.rows[i], callers[fates[i]].tools.name, error) for i, error in errors.items()
-        ]
-        passed = fates.translate(_IS_PASSED)
-        if self._exact != was_exact and any(map(json.loses_digits, compress(batch.payloads or (), passed))):
+        trip, batch = done.pop()  # left there, they would keep each other alive
+        failures = self._fail(batch, trip)
+        rounded = self._only_adds and not isinstance(self.view, Typed)
+        self._only_adds, self._drops_most = trip.only_adds, 2 * trip.fates.count(0) > count
+        if rounded and not trip.only_adds and any(map(json.loses_digits, batch.payloads or ())):
             raise Again
-        counts = self._counts(fates, failures, batch.fork.source)
-        batch.failures += failures
         batch.verified = True
-        batch.keep(passed)
-        if self.maps:
-            batch.replace_encoded(outputs)
-        return counts
+        if any(isinstance(each, FunctionMap) for each in self.steps):
+            batch.replace_encoded(trip.outputs)
+        return batch, self._counts(trip, failures, batch.fork.source)
+
+    def _fail(self, batch: Batch, trip: Trip) -> list[Failure]:
+        """Take the records that failed out of the batch."""
+        fates = trip.fates.translate(None, _NOT_IN_BATCH)
+        failures = self._why_unfit(batch, _indexes(fates, UNFIT))
+        failures += [
+            Failure(batch.rows[index], self.steps[number].caller.tools.name, error)
+            for index, (number, error) in zip(_indexes(fates, FAILED), trip.errors)
+        ]
+        if failures:
+            batch.failures += failures
+            batch.keep([fate == PASSED for fate in fates])
+        return failures
 
     def _stand_down(self) -> NoReturn:
         self.stood_down = True
@@ -135,76 +158,23 @@ class OnePass:
             self._stand_down()
         return unfit.failures
 
-    def _counts(
-        self, fates: bytearray, failures: Sequence[Failure], source: str
-    ) -> list[tuple[int, int, int]]:
-        failed = Counter(each.step for each in failures)
-        counts, taken, left = [], len(fates) - failed[source], len(fates) - fates.count(_UNFIT)
+    def _counts(self, trip: Trip, failures: Sequence[Failure], source: str) -> list[Counts]:
+        failed, raised = Counter(each.step for each in failures), Counter(number for number, _ in trip.errors)
+        fates = trip.fates
+        records = len(fates) - fates.count(TOMBSTONE)
+        counts, taken, left = [], records - failed[source], records - fates.count(UNFIT)
         for number, step in enumerate(self.steps):
-            left -= fates.count(number)
-            counts.append((taken, left, failed[step.caller.tools.name]))
+            left -= fates.count(number) + raised[number]
+            counts.append(Counts(taken, left, failed[step.caller.tools.name]))
             taken = left
         return counts
 
-    def _loop(self, calls: Calls, outputs: list[Any]) -> None:
-        """On the functions' thread. A record's fate goes into `calls.results`, and its new value into `outputs`."""
-        view, maps = self.view, self.maps
-        typed = view if isinstance(view, Typed) else None
-        decode = typed.decoder if typed else json.quick_decoder(exact=self._exact)
-        kind = typed.model if typed else dict
-        stages = [
-            (number, each.caller.call, isinstance(each, FunctionFilter), _drops_on(each))
-            for number, each in enumerate(self.steps)
-        ]
-        fate, put, encode = calls.results.append, outputs.append, json.encode_or_keep
-        seen = b""
-        for payload in calls.arguments:
-            try:
-                value = decode(payload)
-                if type(value) is not kind or (typed and not payload.isascii() and not payload.decode()):
-                    raise TypeError
-            except Exception:
-                fate(_UNFIT)
-                continue
-            try:
-                for number, call, is_filter, drops in stages:
-                    if is_filter:
-                        verdict = call(value)
-                        if verdict is drops or (type(verdict) is not bool and is_true(verdict) is drops):
-                            fate(number)
-                            break
-                        continue
-                    if typed:
-                        seen = json.encode_unchecked(value)
-                    value = call(value)
-                    if value is None:
-                        if not drops:
-                            raise RecordError(NO_RESULT)
-                        fate(number)
-                        break
-                    if typed and type(value) is kind:
-                        value = typed.completed(value, payload, seen)
-                    elif type(value) is not dict and not (typed and isinstance(value, msgspec.Struct)):
-                        raise _Unusual
-                else:
-                    if maps:
-                        put(written := encode(value))
-                        if not (
-                            self._exact
-                            or (type(written) is bytes and written.startswith(payload[:-1] + b","))
-                        ):
-                            self._exact = True
-                    fate(_PASSED)
-            except BaseException as error:
-                calls.errors[len(calls.results)] = error
-                fate(number)
-                if isinstance(error, calls.halts):
-                    return
+
+def _peek_for(step: Member) -> Callable[[bytes], Any] | None:
+    """A decoder of only the fields that a filter on dicts reads, if its code shows which those are."""
+    names = fields_read(step.caller.function.call) if isinstance(step, FunctionFilter) else None
+    return json.fields_decoder(names) if names is not None and all(map(json.is_plain_name, names)) else None
 
 
-_IS_PASSED = bytes(fate == _PASSED for fate in range(256))
-
-
-def _drops_on(step: Member) -> bool:
-    """For a filter, the verdict on which it drops. For a map, whether it drops on None."""
-    return step.negate if isinstance(step, FunctionFilter) else step.kind == "filter-map"
+def _indexes(fates: bytearray, wanted: int) -> list[int]:
+    return [index for index, fate in enumerate(fates) if fate == wanted] if wanted in fates else []

@@ -8,8 +8,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
-from contextlib import suppress
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -44,6 +43,14 @@ class Calls:
     """An error of these kinds ends the list early."""
     results: Any = field(default_factory=list)
     errors: Failures = field(default_factory=dict)
+    later: int = 0
+    """How many arguments a function that goes through them itself is going to fetch."""
+    stopped: bool = False
+
+    def stop(self) -> None:
+        """End the loop after the call that it is in."""
+        self.stopped = True
+        self.arguments.clear()
 
     def timed_out(self) -> TimeoutError:
         return TimeoutError(f"no answer within {self.timeout:g}s")
@@ -173,12 +180,11 @@ def _watch(
     future: Future[None], calls: Calls, pace: Pace, done: Callable[[], int], limit: float
 ) -> int | None:
     """Wait for the calls. If they stand still for `limit` seconds, returns how many were done."""
-    total, tick = len(calls.arguments), min(0.1, limit / 4)
+    total, tick = calls.later or len(calls.arguments), min(0.1, limit / 4)
     started = looked = time.monotonic()
     seen, still, moving, too_slow = 0, 0.0, 0, False
     while True:
-        with suppress(TimeoutError):
-            future.result(tick)
+        if wait([future], tick).done:
             break
         now, count = time.monotonic(), done()
         # A frozen process is not a slow function, so one tick counts for a second at most.
@@ -187,11 +193,12 @@ def _watch(
         left = (now - started) / max(count, 1) * (total - count)
         too_slow = too_slow or (pace.divisible and moving >= _SLOW_TICKS and left > _SLOW_SECONDS)
         if too_slow or still > limit or pace.cancelled.is_set():
-            calls.arguments.clear()  # ends the loop after the call that it is in
+            calls.stop()
         if pace.cancelled.is_set():
             raise Cancelled
         if still > limit and done() == seen:
             return seen
     if too_slow:
         raise Smaller
+    future.result()
     return None

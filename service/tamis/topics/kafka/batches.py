@@ -24,9 +24,8 @@ LARGEST_EXPANDED = 256 << 20
 _KEPT_BYTES = 2 << 20
 
 
-def checksum(data: memoryview | bytes) -> int:
-    """This uses the processor's own instruction, and aiokafka's does not. Before 1.9.1 it takes no views."""
-    return int(google_crc32c.value(bytes(data)))
+checksum: Callable[[Any], int] = google_crc32c.value
+"""It uses the processor's own instruction, and aiokafka's does not."""
 
 
 def _lz4(records: memoryview) -> Any:

@@ -3,13 +3,10 @@
 import struct
 from collections.abc import Iterator
 from itertools import islice
-from operator import attrgetter
 
-from tamis.errors import RunError
-from tamis.records import Headers, Message, Place, PlainMessage
+from tamis.records import Message, Place
 from tamis.topics.contract import Chunk
 from tamis.topics.kafka.batches import (
-    APPEND_TIME,
     CODEC_BITS,
     CONTROL,
     CRC_END,
@@ -20,16 +17,17 @@ from tamis.topics.kafka.batches import (
     Expander,
     checksum,
 )
-from tamis.topics.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
+from tamis.topics.kafka.library import DefaultRecordBatch
+from tamis.topics.kafka.unread import FAULTS, Raw, Unread, plain_records, unreadable, with_times
 
 RECORD_BYTES = 64
 """What a record weighs beyond its bytes, so that a bound in bytes also bounds tiny records."""
 _CHUNK_BYTES = 256 << 10
+_LARGEST_WHOLE = 2 << 20
+"""A batch that weighs more is given in several chunks."""
 _ABORT = b"\0\0"
 _SIZE = struct.Struct(">8xi4xb")
 _OUTLINE = struct.Struct(">qi5xIhi16xq6xi")
-_FAULTS = (ValueError, IndexError, CorruptRecordException)
-_timestamp = attrgetter("timestamp")
 
 
 def whole_batches(place: Place, offset: int, data: memoryview) -> tuple[memoryview, int]:
@@ -40,7 +38,7 @@ def whole_batches(place: Place, offset: int, data: memoryview) -> tuple[memoryvi
         if magic != MAGIC or length < HEADER.size - LENGTH_END:
             if at:
                 break  # the good ones go first
-            raise _unreadable(place, offset, "it is corrupt, or in a format from before Kafka 0.11")
+            raise unreadable(place, offset, "it is corrupt, or in a format from before Kafka 0.11")
         if at + LENGTH_END + length > total:
             break
         last, at = at, at + LENGTH_END + length
@@ -53,61 +51,62 @@ def whole_batches(place: Place, offset: int, data: memoryview) -> tuple[memoryvi
 def chunks(
     place: Place, offset: int, data: memoryview, aborted: list[tuple[int, int]], expander: Expander
 ) -> Iterator[Chunk]:
-    """The records from `offset` on, decoded a little at a time. `data` holds whole batches.
+    """The records from `offset` on, a little at a time. `data` holds whole batches.
 
     Everything before an unreadable batch is given before the error is raised.
     """
     aborts = _Aborts(aborted) if aborted else None
-    messages: list[Message] = []
-    at = size = 0
+    gathered, at = _Gathered(place), 0
     while at < len(data):
         base, length, crc, attributes, last_delta, producer, count = _OUTLINE.unpack_from(data, at)
-        raw: memoryview | bytes = data[at : (at := at + LENGTH_END + length)]
+        raw: Raw = data[at : (at := at + LENGTH_END + length)]
         try:
             if checksum(raw[CRC_END:]) != crc:
                 raise ValueError("its checksum is wrong")
-            batch = DefaultRecordBatch(raw)
-            hidden = aborts and attributes & TRANSACTIONAL and aborts.hide(producer, base + last_delta, batch)
-            if not (hidden or attributes & CONTROL):
+            hidden = aborts and attributes & TRANSACTIONAL and aborts.hide(producer, base + last_delta, raw)
+            if count > 0 and not (hidden or attributes & CONTROL):
                 if attributes & CODEC_BITS:
-                    batch = DefaultRecordBatch(raw := expander.expand(memoryview(raw), attributes))
+                    raw = expander.expand(memoryview(raw), attributes)
                 weight = len(raw) + RECORD_BYTES * count
-                if weight <= 2 * _CHUNK_BYTES and base >= offset:
-                    messages += _all_records(batch, raw)
-                    size += weight
+                if weight <= _LARGEST_WHOLE and base >= offset:
+                    gathered.add(raw, count, weight)
                 else:
+                    if gathered.size:
+                        yield gathered.take(offset)
                     for part in _slices(raw, max(1, count * _CHUNK_BYTES // weight), offset):
                         offset = part[-1].offset + 1
-                        yield _chunk(place, messages + part, offset, size + weight * len(part) // count)
-                        messages, size = [], 0
-        except _FAULTS as error:
-            yield _chunk(place, messages, offset, size)
-            raise _unreadable(place, offset, str(error)) from None
+                        yield Chunk(place, with_times(part), offset, weight * len(part) // count)
+        except FAULTS as error:
+            yield gathered.take(offset)
+            raise unreadable(place, offset, str(error)) from None
         offset = max(offset, base + last_delta + 1)
-        if size >= _CHUNK_BYTES or at == len(data):
-            yield _chunk(place, messages, offset, size)
-            messages, size = [], 0
+        if gathered.size >= _CHUNK_BYTES or at == len(data):
+            yield gathered.take(offset)
 
 
-def _chunk(place: Place, messages: list[Message], next_offset: int, size: int) -> Chunk:
-    if not all(map(_timestamp, messages)):  # the compiled record gives None for -1
-        messages = [
-            PlainMessage(each.key, each.value, each.headers, -1, each.offset)
-            if each.timestamp is None
-            else each
-            for each in messages
-        ]
-    return Chunk(place, messages, next_offset, size)
+class _Gathered:
+    """The batches of the next chunk."""
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._batches: list[Raw] = []
+        self._starts = [0]
+        self.size = 0
+
+    def add(self, batch: Raw, count: int, weight: int) -> None:
+        self._batches.append(batch)
+        self._starts.append(self._starts[-1] + count)
+        self.size += weight
+
+    def take(self, next_offset: int) -> Chunk:
+        span = range(self._starts[-1])
+        messages = Unread(self._place, self._batches, self._starts, span) if span else []
+        chunk = Chunk(self._place, messages, next_offset, self.size)
+        self._batches, self._starts, self.size = [], [0], 0
+        return chunk
 
 
-def _all_records(batch: DefaultRecordBatch, raw: memoryview | bytes) -> list[Message]:
-    try:
-        return list(batch)
-    except UnicodeDecodeError:
-        return list(plain_records(raw))
-
-
-def _slices(raw: memoryview | bytes, count: int, offset: int) -> Iterator[list[Message]]:
+def _slices(raw: Raw, count: int, offset: int) -> Iterator[list[Message]]:
     """One batch's records from `offset` on, `count` at a time."""
     records: Iterator[Message] = iter(DefaultRecordBatch(raw).__next__, None)
     while True:
@@ -125,36 +124,6 @@ def _slices(raw: memoryview | bytes, count: int, offset: int) -> Iterator[list[M
             yield part
 
 
-def plain_records(batch: memoryview | bytes) -> Iterator[Message]:
-    """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
-    base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
-    data, at = bytearray(batch), HEADER.size
-
-    def number() -> int:
-        nonlocal at
-        if at >= len(data):
-            raise ValueError("a record is cut short")
-        value, at = decode_varint(data, at)
-        return int(value)
-
-    def field() -> bytes | None:
-        nonlocal at
-        if (length := number()) < 0:
-            return None
-        return bytes(data[at : (at := at + length)])
-
-    for _ in range(count):
-        end = number() + at
-        _, time_delta, offset_delta, key, value = number(), number(), number(), field(), field()
-        headers: Headers = [
-            ((field() or b"").decode(errors="surrogateescape"), field()) for _ in range(number())
-        ]
-        if at != end or end > len(data):
-            raise ValueError("a record has the wrong length")
-        timestamp = latest_time if attributes & APPEND_TIME else first_time + time_delta
-        yield PlainMessage(key, value, headers, timestamp, base + offset_delta)
-
-
 class _Aborts:
     """A producer's records are hidden from the first offset of an aborted transaction to its marker."""
 
@@ -162,19 +131,13 @@ class _Aborts:
         self._ahead = sorted(aborted, key=lambda each: each[1], reverse=True)
         self._producers: set[int] = set()
 
-    def hide(self, producer: int, last_offset: int, batch: DefaultRecordBatch) -> bool:
+    def hide(self, producer: int, last_offset: int, raw: Raw) -> bool:
         while self._ahead and self._ahead[-1][1] <= last_offset:
             self._producers.add(self._ahead.pop()[0])
         if producer not in self._producers:
             return False
+        batch = DefaultRecordBatch(raw)
         # Compaction can leave a control batch without its marker.
         if batch.is_control_batch and any(marker.key[2:4] == _ABORT for marker in batch):
             self._producers.remove(producer)
         return True
-
-
-def _unreadable(place: Place, offset: int, why: str) -> RunError:
-    return RunError(
-        f"cannot read the record batch at {place}:{offset}: {why}. "
-        "To go on without it, move past it with `tamis offsets reset`"
-    )

@@ -46,11 +46,12 @@ NO_STAMP = Stamp(False, -1, -1, -1)
 
 
 def stamped(batch: bytearray, stamp: Stamp) -> int:
-    """Make a batch this writer's. Gives its number of records."""
+    """Make a batch this writer's, and give it its length and checksum. Gives its number of records."""
     *start, attributes, last, first_time, last_time, _, _, _, records = HEADER.unpack_from(batch)
     attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * stamp.transactional
     HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *stamp[1:], records)
-    _sealed(batch)
+    struct.pack_into(">i", batch, LENGTH_END - 4, len(batch) - LENGTH_END)
+    struct.pack_into(">I", batch, CRC_END - 4, checksum(memoryview(batch)[CRC_END:]))
     return int(records)
 
 
@@ -85,26 +86,29 @@ def batches(columns: Columns, codec: int, limit: int) -> Iterator[bytearray]:
     done, total, window = 0, len(columns.keys), max(1, limit // _SMALLEST_RECORD)
     while done < total:
         rest = Columns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
-        batch, taken = compiled_batch(rest, NO_STAMP, limit) or plain_batch(rest, NO_STAMP, limit)
+        batch, taken = compiled_batch(rest, limit) or plain_batch(rest, limit)
         yield _compressed(batch, codec) if codec else batch
         done, window = done + taken, 2 * taken + 64
 
 
-def compiled_batch(columns: Columns, stamp: Stamp, limit: int) -> tuple[bytearray, int] | None:
+def compiled_batch(columns: Columns, limit: int) -> tuple[bytearray, int] | None:
     """A batch of the first records, and their number. None for what the compiled builder cannot write: a
     header name that is not UTF-8, or -1 as the first timestamp, which it takes for "none yet"."""
     if columns.timestamps[0] == -1:
         return None
-    builder = DefaultRecordBatchBuilder(MAGIC, 0, *stamp, limit)
+    builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_STAMP, limit)
+    batch = (
+        builder.build()
+    )  # its own buffer, taken while empty: built later, it would pay for a slow checksum
     numbers = count()
     try:
         all(map(builder.append, numbers, *columns))  # `append` gives None once the batch is full
     except UnicodeEncodeError:
         return None
-    return builder.build(), next(numbers) - 1
+    return _headed(batch, columns.timestamps[: next(numbers) - 1])
 
 
-def plain_batch(columns: Columns, stamp: Stamp, limit: int) -> tuple[bytearray, int]:
+def plain_batch(columns: Columns, limit: int) -> tuple[bytearray, int]:
     batch, first, taken = bytearray(HEADER.size), columns.timestamps[0], 0
     for timestamp, key, value, headers in zip(*columns):
         record = _record(timestamp - first, taken, key, value, headers)
@@ -112,10 +116,13 @@ def plain_batch(columns: Columns, stamp: Stamp, limit: int) -> tuple[bytearray, 
             break
         batch += record
         taken += 1
-    attributes = TRANSACTIONAL if stamp.transactional else 0
-    times = first, max(columns.timestamps[:taken])
-    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, attributes, taken - 1, *times, *stamp[1:], taken)
-    return _sealed(batch), taken
+    return _headed(batch, columns.timestamps[:taken])
+
+
+def _headed(batch: bytearray, timestamps: Sequence[int]) -> tuple[bytearray, int]:
+    taken, times = len(timestamps), (timestamps[0], max(timestamps))
+    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, 0, taken - 1, *times, *NO_STAMP[1:], taken)
+    return batch, taken
 
 
 def _record(
@@ -146,10 +153,4 @@ def _compressed(batch: bytearray, codec: int) -> bytearray:
     if len(packed) >= len(batch):
         return batch
     packed[CRC_END + 1] |= codec
-    return _sealed(packed)
-
-
-def _sealed(batch: bytearray) -> bytearray:
-    struct.pack_into(">i", batch, LENGTH_END - 4, len(batch) - LENGTH_END)
-    struct.pack_into(">I", batch, CRC_END - 4, checksum(memoryview(batch)[CRC_END:]))
-    return batch
+    return packed

@@ -102,20 +102,17 @@ class Fetcher:
         await stop(*self._tasks)
 
     def _take(self) -> list[Chunk]:
-        taken: dict[Place, Chunk] = {}
+        taken: list[Chunk] = []
         size = 0
         while self._queue and size < POLL_BYTES and not self._failure:
             if not (chunk := self._decode_next()):
                 continue
             self.positions[chunk.place] = chunk.next_offset
             size += chunk.size
-            if (first := taken.setdefault(chunk.place, chunk)) is not chunk:
-                first.messages += chunk.messages
-                first.next_offset = chunk.next_offset
-                first.size += chunk.size
+            taken.append(chunk)
         if self._failure and not taken:
             raise self._failure
-        return list(taken.values())
+        return taken
 
     def _decode_next(self) -> Chunk | None:
         piece = self._queue[0]

@@ -29,6 +29,8 @@ async def read(
             since: dict[Place, float] = {}
             while left and not fetcher.out_of_range.keys() & left.keys():
                 for chunk in await fetcher.poll(1):
+                    if chunk.place not in left:
+                        continue
                     if chunk.next_offset >= stops[chunk.place]:
                         fetcher.pause(chunk.place)
                     yield _advance(left, chunk, stops[chunk.place])
@@ -42,9 +44,9 @@ async def read(
 
 
 def _advance(left: dict[Place, int], chunk: Chunk, stop: int) -> Chunk:
-    """Note that a chunk was read, and cut it off at `stop`."""
+    """Note that a chunk was read, make its records, and cut it off at `stop`."""
     if chunk.next_offset < stop:
         left[chunk.place] = chunk.next_offset
-        return chunk
+        return Chunk(chunk.place, list(chunk.messages), chunk.next_offset, chunk.size)
     del left[chunk.place]
     return Chunk(chunk.place, [each for each in chunk.messages if each.offset < stop], stop, chunk.size)

@@ -1,0 +1,56 @@
+"""The two quick ways through a segment's steps. Both are shown records by a `Read`, and count what they do."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tamis.engine.plan import Stage
+from tamis.engine.work import Tally
+from tamis.steps.batch import Batch, Read
+from tamis.steps.functions.one_pass import OnePass
+from tamis.steps.signals import Pace
+
+
+def sift(stage: Stage, read: Read, count: int, tally: Tally) -> tuple[Batch, int]:
+    """For a step that `sifts`. Gives the batch, and how many steps are done with it: none, if some records got no
+    verdict. Those are kept, and the step must then be applied to all that are left."""
+    is_done = True
+
+    def sieve(payloads: Sequence[bytes]) -> Sequence[Any]:
+        nonlocal is_done
+        try:
+            return stage.step.verdicts(payloads)
+        except Exception:
+            is_done = False
+            return [True] * len(payloads)
+
+    started = time.perf_counter_ns()
+    batch = read(sieve)
+    dropped, out = count - len(batch.fork.messages), len(batch) if is_done else 0
+    _count(tally, stage, dropped + out, out, dropped, time.perf_counter_ns() - started)
+    batch.step, batch.verified = stage.name, is_done
+    return batch, int(is_done)
+
+
+def pass_over(
+    one_pass: OnePass,
+    stages: Sequence[Stage],
+    read: Read,
+    count: int,
+    tally: Tally,
+    pace: Pace,
+    last_ns: Mapping[str, int],
+) -> Batch:
+    """`stages` starts with those of the pass. Its time is shared out among them by `last_ns`."""
+    started = time.perf_counter_ns()
+    batch, counts = one_pass.apply(read, count, pace)
+    took, batch.step = time.perf_counter_ns() - started, stages[len(counts) - 1].name
+    weights = [last_ns.get(stage.name, 0) + 1 for stage in stages[: len(counts)]]
+    for stage, (taken, out, failed), weight in zip(stages, counts, weights):
+        _count(tally, stage, taken, out, taken - out - failed, took * weight // sum(weights))
+    return batch
+
+
+def _count(tally: Tally, stage: Stage, *numbers: int) -> None:
+    for what, number in zip(("in", "out", "dropped", "ns"), numbers):
+        tally[stage.name, what] += number

@@ -1,0 +1,124 @@
+"""The records inside uncompressed record batches, made into objects only when somebody asks for them."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress, islice
+from typing import Any
+
+from tamis.errors import Unreadable
+from tamis.records import Headers, Message, Place, PlainMessage, Sieve, Siftable
+from tamis.topics.kafka.batches import APPEND_TIME, HEADER
+from tamis.topics.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
+
+Raw = memoryview | bytes
+FAULTS = (ValueError, IndexError, CorruptRecordException)
+_PIECE_BYTES = 32 << 10
+"""So much is read at a time, which stays in the processor's nearest caches while it is sifted."""
+_FEWEST = 8
+
+
+class Unread(Siftable):
+    """It keeps no record: each reading makes them anew, and a slice is as lazy as the whole.
+
+    Reading raises Unreadable at a batch whose checksum is right and whose records are not.
+    """
+
+    def __init__(self, place: Place, batches: Sequence[Raw], starts: Sequence[int], span: range) -> None:
+        """`starts` has the number of each batch's first record, and then the total. `span` says which are wanted."""
+        first, stop = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
+        self._place, self._span = place, span
+        self._batches, self._starts = batches[first:stop], starts[first : stop + 1]
+
+    def __len__(self) -> int:
+        return len(self._span)
+
+    def __getitem__(self, index: Any) -> Any:
+        span = self._span[index]
+        if isinstance(span, int):
+            return Unread(self._place, self._batches, self._starts, range(span, span + 1)).sifted(None)[0]
+        if span and span.step == 1:
+            return Unread(self._place, self._batches, self._starts, span)
+        return [self[number - self._span.start] for number in span]
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self.sifted(None))
+
+    def sifted(self, sieve: Sieve | None) -> list[Message]:
+        kept: list[Message] = []
+        done, records = 0, self._from(0, map(DefaultRecordBatch, self._batches))
+        step = max(
+            _FEWEST, (self._starts[-1] - self._starts[0]) * _PIECE_BYTES // sum(map(len, self._batches))
+        )
+        while True:
+            try:
+                piece = list(islice(records, step))
+            except FAULTS:
+                records = self._from(done, map(self._plainly, self._batches))
+                continue
+            if not piece:
+                return kept
+            done += len(piece)
+            kept += with_times(
+                list(compress(piece, sieve([each.value for each in piece]))) if sieve else piece
+            )
+
+    def _from(self, done: int, batches: Iterator[Any]) -> Iterator[Message]:
+        """The last batch is read to its end if all of it is wanted, which shows that no bytes are left over."""
+        span, first = self._span, self._starts[0]
+        stop = None if span.stop == self._starts[-1] else span.stop - first
+        return islice(chain.from_iterable(batches), span.start + done - first, stop)
+
+    def _plainly(self, batch: Raw) -> list[Message]:
+        try:
+            return list(plain_records(batch))
+        except FAULTS as error:
+            raise unreadable(self._place, HEADER.unpack_from(batch)[0], str(error)) from None
+
+
+def with_times(messages: list[Message]) -> list[Message]:
+    """The compiled record gives None for the timestamp -1."""
+    if all([each.timestamp for each in messages]):  # noqa: C419 (a generator takes twice as long)
+        return messages
+    return [
+        PlainMessage(each.key, each.value, each.headers, -1, each.offset) if each.timestamp is None else each
+        for each in messages
+    ]
+
+
+def plain_records(batch: Raw) -> Iterator[Message]:
+    """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
+    base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
+    data, at = bytearray(batch), HEADER.size
+
+    def number() -> int:
+        nonlocal at
+        if at >= len(data):
+            raise ValueError("a record is cut short")
+        value, at = decode_varint(data, at)
+        return int(value)
+
+    def field() -> bytes | None:
+        nonlocal at
+        if (length := number()) < 0:
+            return None
+        return bytes(data[at : (at := at + length)])
+
+    for _ in range(count):
+        end = number() + at
+        _, time_delta, offset_delta, key, value = number(), number(), number(), field(), field()
+        headers: Headers = [
+            ((field() or b"").decode(errors="surrogateescape"), field()) for _ in range(number())
+        ]
+        if at != end or end > len(data):
+            raise ValueError("a record has the wrong length")
+        timestamp = latest_time if attributes & APPEND_TIME else first_time + time_delta
+        yield PlainMessage(key, value, headers, timestamp, base + offset_delta)
+    if at != len(data):
+        raise ValueError("it holds more than its records")
+
+
+def unreadable(place: Place, offset: int, why: str) -> Unreadable:
+    return Unreadable(
+        f"cannot read the record batch at {place}:{offset}: {why}. "
+        "To go on without it, move past it with `tamis offsets reset`"
+    )
