@@ -153,9 +153,10 @@ def test_running_totals(events, data):
 @given(
     st.lists(st.lists(EVENTS, max_size=12), min_size=1, max_size=2),
     st.sampled_from(["first", "latest"]),
+    st.sampled_from([1, 5, 10]),
     st.data(),
 )
-def test_dedupe_by_the_records_key(partitions, keep, data):
+def test_dedupe_by_the_records_key(partitions, keep, grain, data):
     records = [
         [Seen([number, index, each["t"]], str(each["g"]).encode()) for index, each in enumerate(events)]
         for number, events in enumerate(partitions)
@@ -186,7 +187,10 @@ def test_dedupe_by_the_records_key(partitions, keep, data):
     }
     with Offline([step]) as service:
         assert service.plan.stores["once"].per_partition
+        if keep == "first":  # how long a forgotten key lingers must change nothing
+            service.plan.stages["once"].step.grain = grain
         assert sorted(feed(service, records, data).values) == sorted(expected)
+        assert service.plan.stores["once"].keys == 0
 
 
 @given(st.lists(st.none() | st.booleans() | st.integers() | st.text()))

@@ -122,10 +122,11 @@ def test_a_result_is_keyed_by_its_group():
 
 def test_expired_keys_leave_memory():
     with Offline([dedupe(within="10s", time="$.t")]) as service:
-        service.send([{"id": n, "t": n} for n in range(100)], moment=Moment(BOTH[:1]))
+        service.send([{"id": n, "t": 100 * n} for n in range(100)], moment=Moment(BOTH[:1]))
         assert service.plan.stores["once"].keys == 100
-        assert len(service.send([{"id": 0, "t": 10_049}], moment=Moment(BOTH[:1])).out) == 1
-        assert service.plan.stores["once"].keys == 51
+        # They go at each sixteenth of `within`. The last of those was at 14,375, when 44 had expired.
+        assert len(service.send([{"id": 0, "t": 14_999}], moment=Moment(BOTH[:1])).out) == 1
+        assert service.plan.stores["once"].keys == 100 - 44 + 1
 
 
 def test_state_past_its_budget_stops_the_service_and_nothing_is_evicted(monkeypatch):

@@ -8,7 +8,7 @@ come out of order, or one partition is far behind another.
 import bisect
 from collections.abc import Sequence
 from decimal import Decimal
-from itertools import chain, compress
+from itertools import chain
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -28,6 +28,8 @@ from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_by
 
 _NULL = b"null"
 _PERIOD_BYTES = 30
+_SWEEPS = 16
+"""How often in one period forgotten keys are removed. Many at once cost far less than each at its own time."""
 
 
 class Dedupe(Operator):
@@ -121,6 +123,7 @@ class _Dedupe(KeyedStep):
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
         self.life = 2 * FOREVER if self.finite else self.within
+        self.grain = 1 if operator.holds or self.finite else max(1, self.within // _SWEEPS)
         self.holds_ms = min(self.within, FOREVER)
         self.stops_tombstones = operator.stops_tombstones
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
@@ -165,6 +168,12 @@ class _Dedupe(KeyedStep):
             held = [new, *(each for _, _, each in periods if each is not old)] if new else []
             check_entry(_PERIOD_BYTES * len(periods) + sum(each.size for each in held if each))
 
+    def stored(self, periods: Periods) -> bytes | None:
+        if not periods:
+            return None
+        end = periods[0][1] if len(periods) == 1 else min(map(itemgetter(1), periods))
+        return due_bytes(end + -end % self.grain) + _pack(periods)
+
     def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
         changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
         held: list[_Held] = []
@@ -172,7 +181,7 @@ class _Dedupe(KeyedStep):
             periods = _unpack(reading.table.data[key][DUE:])
             if len(periods) == 1 and periods[0][2] is None:
                 continue
-            changes[key] = _stored([each for each in periods if each[1] > until])
+            changes[key] = self.stored([each for each in periods if each[1] > until])
             held += [record for _, end, record in periods if record and end <= until]
         reading.table.update(changes)
         held.sort(key=lambda each: (each.topic, each.partition, each.offset))
@@ -185,14 +194,6 @@ class _Dedupe(KeyedStep):
 
 def _exact(number: int | float) -> Any:
     return number if isinstance(number, int) else exact_number(number)
-
-
-def _stored(periods: Periods) -> bytes | None:
-    if not periods:
-        return None
-    return due_bytes(periods[0][1] if len(periods) == 1 else min(map(itemgetter(1), periods))) + _pack(
-        periods
-    )
 
 
 class _First(_Dedupe):
@@ -211,30 +212,32 @@ class _First(_Dedupe):
     def _sift(
         self, table: Table, keys: Sequence[bytes], times: Sequence[int], clocks: Sequence[int]
     ) -> tuple[list[bool], Failures]:
-        seen: dict[bytes, Periods] = {}
+        opened: dict[bytes, Periods] = {}
+        several: dict[bytes, Periods] = {}  # these take long to unpack
         failures: Failures = {}
         mask, stored, within = [], table.data, self.within
         for key, time, clock in zip(keys, times, clocks):
-            if (periods := seen.get(key)) is None:
+            if (periods := opened.get(key) or several.get(key)) is None:
                 if (value := stored.get(key)) is None:
-                    seen[key] = [(time, clock + self.life, None)]
+                    if key != _NULL:
+                        opened[key] = [(time, clock + self.life, None)]
                     mask.append(True)
                     continue
-                periods = seen[key] = _unpack(value[DUE:])
+                if len(periods := _unpack(value[DUE:])) > 1:
+                    several[key] = periods
             start, end, _ = periods[-1]  # nearly always the only one
-            if key == _NULL:
-                mask.append(True)
-            elif (-within < time - start < within and clock < end) or self.find(
+            if (-within < time - start < within and clock < end) or self.find(
                 periods, time, clock
             ) is not None:
                 mask.append(False)
-            else:
-                try:
-                    self.open(periods, time, clock, None)
-                except RecordError as error:
-                    failures[len(mask)] = error
-                mask.append(True)
-        table.update({key: _stored(seen[key]) for key in set(compress(keys, mask)) - {_NULL}})
+                continue
+            try:
+                self.open(periods, time, clock, None)
+                opened[key] = periods
+            except RecordError as error:
+                failures[len(mask)] = error
+            mask.append(True)
+        table.update({key: self.stored(periods) for key, periods in opened.items()})
         return mask, failures
 
 
@@ -261,7 +264,7 @@ class _Holding(_Dedupe):
                     opened += self._offer(touched[key], times[index], clock, held)
                 except RecordError as error:
                     failures[index] = error
-            table.update({key: _stored(periods) for key, periods in touched.items()})
+            table.update({key: self.stored(periods) for key, periods in touched.items()})
         batch.notes["held"] = opened
         batch.fail(failures)
         batch.keep([each for index, each in enumerate(passes) if index not in failures])
