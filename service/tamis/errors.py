@@ -62,6 +62,14 @@ class Retry(Exception):
         super().__init__(f"retry after {self.after:g}s")
 
 
+def check_format(what: str, found: object, known: int) -> None:
+    """Refuse what another release has stored in a format that this one does not know."""
+    if str(found) != str(known):
+        raise RunError(
+            f"{what} has format version {found}, and this tamis reads {known}; use the tamis that wrote it"
+        )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: "; did you mean 'x'?", or nothing."""
     by_lower = {each.lower(): each for each in known}

@@ -91,4 +91,4 @@ def test_a_changelog_of_a_later_format_is_refused(local):
     local.service([ONCE])
     local.create(CHANGELOG, cleanup_policy="compact")
     local.produce(CHANGELOG, [Seen({"version": 2}, b"\0header")])
-    assert "has format 2, and this tamis reads 1" in local.drain(code=1).stderr
+    assert "has format version 2, and this tamis reads 1" in local.drain(code=1).stderr

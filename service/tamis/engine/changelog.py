@@ -10,7 +10,7 @@ from tamis.dataflow.model import Service
 from tamis.durations import now_ms
 from tamis.engine.catalog import Catalog
 from tamis.engine.plan import Plan, is_per_partition
-from tamis.errors import ConfigError, RunError, suggestion
+from tamis.errors import ConfigError, RunError, check_format, suggestion
 from tamis.formats import json
 from tamis.records import Output, Place
 from tamis.state.store import FORMAT_VERSION, HEADER_KEY
@@ -78,11 +78,10 @@ async def prepare(catalog: Catalog, service: Service) -> None:
             stored = await _header_if_any(catalog, name)
         if not has_run:
             await _start(catalog, name, wanted)
-        elif stored and stored["version"] != FORMAT_VERSION:
-            raise RunError(
-                f"topic {name} has format {stored['version']}, and this tamis reads {FORMAT_VERSION}; upgrade it"
-            )
-        elif reason := _misfit(name, stored, wanted):
+            continue
+        if stored:
+            check_format(f"topic {name}", stored["version"], FORMAT_VERSION)
+        if reason := _misfit(name, stored, wanted):
             raise RunError(
                 f"the state of step {operator.name} no longer fits: {reason}. "
                 f"To go on with empty state, run once with --reset-state {operator.name}"

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from tamis.durations import now_ms
-from tamis.errors import RecordError, RunError
+from tamis.errors import RecordError, RunError, check_format
 from tamis.formats import json
 from tamis.formats.converters import BYTES
 from tamis.records import Headers, Message, Output, Place, PlainMessage
@@ -164,7 +164,7 @@ def from_message(message: Message) -> Letter | None:
     own = {
         name.removeprefix("tamis."): (value or b"").decode() for name, value in message.headers[starts[-1] :]
     }
-    _check_version(own["version"])
+    check_format("a dead letter", own["version"], FORMAT_VERSION)
     headers = message.headers[: starts[-1]]
     record = PlainMessage(message.key, message.value, headers, int(own["timestamp"]), int(own["offset"]))
     place = Place(own["topic"], int(own["partition"]))
@@ -187,7 +187,7 @@ def as_line(letter: Letter) -> bytes:
 def from_line(line: bytes) -> Letter:
     """Raises RunError for a letter in a later format."""
     data = json.decode(line)
-    _check_version(str(data["version"]))
+    check_format("a dead letter", data["version"], FORMAT_VERSION)
     headers = [
         ((_bytes(name) or b"").decode(errors="surrogateescape"), _bytes(value))
         for name, value in data["headers"]
@@ -218,10 +218,3 @@ def _bytes(shown: Any) -> bytes | None:
     if isinstance(shown, dict):
         return base64.b64decode(shown["base64"])
     return None if shown is None else str(shown).encode()
-
-
-def _check_version(version: str) -> None:
-    if version != str(FORMAT_VERSION):
-        raise RunError(
-            f"a dead letter has format {version}, and this tamis reads {FORMAT_VERSION}; upgrade it"
-        )

@@ -12,7 +12,7 @@ from typing import Any
 from tamis.dataflow.model import Service
 from tamis.durations import now_ms
 from tamis.engine.catalog import Catalog
-from tamis.errors import RunError
+from tamis.errors import RunError, check_format
 from tamis.formats import json
 from tamis.records import Output, Place
 from tamis.topics.contract import Lease, Subscription, Topics
@@ -71,10 +71,7 @@ async def read_progress(topics: Topics, service: Service) -> dict[str, dict[str,
                     if each.key and each.value
                 }
     for entry in found.values():
-        if entry["version"] != FORMAT_VERSION:
-            raise RunError(
-                f"topic {name} has format {entry['version']}, and this tamis reads {FORMAT_VERSION}; upgrade it"
-            )
+        check_format(f"topic {name}", entry["version"], FORMAT_VERSION)
     return found
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 
 from tamis.durations import now_ms
-from tamis.errors import RunError
+from tamis.errors import RunError, check_format
 from tamis.records import Message, Output, Place
 from tamis.topics.contract import marks_topic
 from tamis.topics.kafka.admin import Admin
@@ -52,11 +52,7 @@ async def load(cluster: Cluster, admin: Admin, group: str) -> dict[Place, int]:
 def _decode(source: Place, message: Message) -> tuple[Place, int]:
     try:
         mark = msgspec.json.decode(message.value or b"", type=_Mark)
-        if mark.version != FORMAT_VERSION:
-            raise RunError(
-                f"the mark at {source}:{message.offset} has format version {mark.version}, and this tamis "
-                f"reads version {FORMAT_VERSION}; use the tamis that wrote it"
-            )
+        check_format(f"the mark at {source}:{message.offset}", mark.version, FORMAT_VERSION)
         topic, _, partition = (message.key or b"").decode().rpartition(":")
         return Place(topic, int(partition)), mark.partitions
     except ValueError:
