@@ -52,6 +52,28 @@ def test_produce_stops_at_a_line_that_it_cannot_send(local, line, reason):
     assert local.values("t") == [1]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_may_end_as_on_any_system(local, end):
+    (local.folder / "lines.txt").write_bytes(end.join(["1", "", "2", "3"]).encode())
+    local.tamis("produce", "t", "-f", "lines.txt")
+    assert local.values("t") == [1, 2, 3]
+    assert local.tamis("eval", "$ * 2", input=end.join("123")).stdout == "2\n4\n6\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (json.dumps([{"id": 1}, {"id": 2}], indent=2).encode(), "is JSON spread over lines"),
+        (json.dumps({"id": 1}, indent=2).encode(), "is JSON spread over lines"),
+        ('{"id": 1}\n'.encode("utf-16"), "is UTF-16 text"),
+    ],
+)
+def test_produce_sends_nothing_of_a_file_whose_lines_are_not_its_records(local, content, cause):
+    (local.folder / "orders.json").write_bytes(content)
+    assert f"orders.json {cause}" in local.tamis("produce", "t", "-f", "orders.json", code=1).stderr
+    assert local.values("t") == []
+
+
 def test_clean_starts_a_local_service_afresh_and_keeps_the_topics(local):
     local.service([])
     local.produce("@in", [1])

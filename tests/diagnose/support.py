@@ -4,7 +4,8 @@ import importlib
 import logging
 import os
 import sys
-from contextlib import chdir
+import tempfile
+from contextlib import chdir, contextmanager
 from typing import NamedTuple
 from unittest import mock
 
@@ -24,6 +25,21 @@ class Done(NamedTuple):
         return [" ".join(line.split()) for line in self.out.splitlines()]
 
 
+@contextmanager
+def standard_input(text):
+    """The real one, which the commands read by its descriptor."""
+    own = os.dup(0)
+    with tempfile.TemporaryFile() as file:
+        file.write((text or "").encode())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+    try:
+        yield
+    finally:
+        os.dup2(own, 0)
+        os.close(own)
+
+
 def call(job, *arguments, input="", code=0, **env):
     """As `Job.tamis`."""
     importlib.invalidate_caches()
@@ -36,7 +52,8 @@ def call(job, *arguments, input="", code=0, **env):
         mock.patch.object(sys, "dont_write_bytecode", True),
         mock.patch.object(secrets, "_known", []),
         mock.patch.object(logging.root, "handlers", []),
-        CliRunner().isolation(input) as (out, err, _),
+        standard_input(input),
+        CliRunner().isolation() as (out, err, _),
     ):
         try:
             main()

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import click
 
 from tamis.cli.base import cli, counted, dataflow_option, project_from, service_option, settings_from
-from tamis.cli.lines import input_lines
 from tamis.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -53,6 +52,8 @@ def explain(
       echo '{"status": "open"}' | tamis explain
       tamis explain --at orders:0:1841
     """
+    from tamis.console.lines import input_lines
+
     if at and (source or key or key_separator or header):
         raise click.UsageError(
             "--source, --key, --key-separator and --header are for standard input, not --at"

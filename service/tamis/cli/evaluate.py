@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from tamis.cli.base import cli, dataflow_option, settings_from
-from tamis.cli.lines import input_lines
 from tamis.durations import now_ms
 from tamis.errors import ConfigError, RecordError
 
@@ -29,6 +28,7 @@ def evaluate(text: str, context: str | None, key: str | None, dataflow: Path | N
     \b
       echo '{"price": 4}' | tamis eval '$.price * 2'
     """
+    from tamis.console.lines import input_lines
     from tamis.expression import ExpressionError, parse
     from tamis.formats import json
     from tamis.records import Record

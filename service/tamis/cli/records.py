@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,13 +14,17 @@ if TYPE_CHECKING:
 
 @cli.command()
 @click.argument("topic")
-@click.option("-f", "--file", type=click.File("rb"), default="-", help="Read this file, not standard input.")
+@click.option(
+    "-f",
+    "--file",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    default="-",
+    help="Read this file, not standard input.",
+)
 @click.option("--key", metavar="K", help="One key for all records.")
 @click.option("--key-separator", metavar="S", help="Split each line at the first S into key and value.")
 @dataflow_option
-def produce(
-    topic: str, file: BinaryIO, key: str | None, key_separator: str | None, dataflow: Path | None
-) -> None:
+def produce(topic: str, file: str, key: str | None, key_separator: str | None, dataflow: Path | None) -> None:
     """Send one record for each line. Blank lines are skipped.
 
     TOPIC is a name, or an id from the dataflow. A topic that the dataflow declares is created.
@@ -41,9 +45,7 @@ def produce(
 
     async def send(topics: "Topics") -> None:
         info = await find_topic(topics, settings, topic, create=True)
-        if file.isatty():
-            click.echo("One record for each line; Ctrl-D ends.", err=True)
-        sent = await send_lines(topics, info, file, key, key_separator)
+        sent = await send_lines(topics, info, None if file == "-" else Path(file), key, key_separator)
         click.echo(f"sent {counted(sent, 'record')} to {info.name}", err=True)
 
     with_topics(settings, send)

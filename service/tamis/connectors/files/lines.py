@@ -11,21 +11,28 @@ _DOCUMENT = re.compile(rb'\s*(?:\[[ \t\r]*\n\s*[\[{"]|\{[ \t\r]*\n\s*")')
 """The start of JSON that is spread over lines. A few of them would be valid alone, and pass as records."""
 
 
-def read_lines(source: Source, *, keep_blank: bool) -> Iterator[Rows]:
+def numbered_blocks(source: Source, *, if_document: str | None) -> Iterator[tuple[bytes, range, list[bytes]]]:
+    """Each block, its lines' numbers, and its lines. With advice `if_document`, JSON spread over lines is refused."""
     first = 1
     try:
         for block in source.blocks():
-            if first == 1 and not keep_blank and _DOCUMENT.match(block):
-                raise RunError(f"{source.name} is JSON spread over lines, not JSON Lines; set `format: json`")
+            if first == 1 and if_document and _DOCUMENT.match(block):
+                raise RunError(f"{source.name} is JSON spread over lines, not JSON Lines; {if_document}")
             lines = _split(block)
-            numbers = range(first, first + len(lines))
+            yield block, range(first, first + len(lines)), lines
             first += len(lines)
-            if is_utf8(block) and (keep_blank or not _may_have_blank(lines)):
-                yield Rows(lines, numbers)
-            else:
-                yield _sift(source, lines, numbers, keep_blank)
     except LineTooLong:
         raise RunError(f"{source.name}: line {first} is longer than {ROW_LIMIT}") from None
+
+
+def read_lines(source: Source, *, keep_blank: bool) -> Iterator[Rows]:
+    for block, numbers, lines in numbered_blocks(
+        source, if_document=None if keep_blank else "set `format: json`"
+    ):
+        if is_utf8(block) and (keep_blank or not _may_have_blank(lines)):
+            yield Rows(lines, numbers)
+        else:
+            yield _sift(source, lines, numbers, keep_blank)
 
 
 def _split(block: bytes) -> list[bytes]:
