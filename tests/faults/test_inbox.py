@@ -4,11 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tamis.engine.inbox import Inbox
-from tamis.records import Place, PlainMessage, Siftable
+from tamis.records import Place, PlainMessage
 from tamis.steps.signals import Wait
 from tamis.topics.contract import Chunk
-from tests.support.topics import fetched as from_kafka
-from tests.support.topics import record_batches
 
 A, B, C = PLACES = [Place("in", number) for number in range(3)]
 
@@ -44,16 +42,6 @@ def test_a_waiting_partition_is_fetched_until_its_probe_is_full():
     assert inbox.crowded(10_000) == {A}
 
 
-def test_a_waiting_partition_does_not_keep_whole_fetches_alive():
-    first, second = (from_kafka(A, record_batches(chunk(A, at, at + 2).messages, 1000)) for at in (1, 4))
-    inbox = Inbox()
-    inbox.add(first)
-    assert isinstance(inbox.next_batch(9)[0][0].messages, Siftable)
-    inbox.hold(Wait(A, 1, 0, "down", probe=4))
-    inbox.add(second)
-    assert [type(cut.messages) for cut in inbox.next_batch(9)[0]] == [list, list]
-
-
 ACTIONS = st.tuples(
     st.sampled_from(["fetch", "run", "wait", "shed"]), st.sampled_from(PLACES), st.integers(1, 9)
 )
@@ -71,6 +59,7 @@ def test_every_record_is_given_once_and_in_order(actions):
 
     for action, place, number in actions:
         cuts, _ = inbox.next_batch(number, 60)
+        assert inbox.has_batch == bool(cuts)
         offered = [(cut.place, each.offset) for cut in cuts for each in cut.messages]
         if action == "fetch":
             inbox.add([chunk(place, fetched[place], fetched[place] + number)])

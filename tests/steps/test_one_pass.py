@@ -3,8 +3,10 @@ after another."""
 
 import dataclasses
 import datetime
+import gc
 import json
 import threading
+import weakref
 
 import msgspec
 import pytest
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 
 import tamis
 from tamis.steps.functions import one_pass
-from tamis.steps.signals import Wait
+from tamis.steps.signals import Cancelled, Pace, Wait
 from tamis.topics.kafka import unread
 from tests.support.job import Seen
 from tests.support.offline import Offline
@@ -61,6 +63,10 @@ def unusual(value: dict):
     return {3: tamis.TOMBSTONE, 4: "text"}.get(value["n"], value)
 
 
+def same(value: dict) -> dict:
+    return value
+
+
 def typed_small(event: Event) -> bool:
     return event.n < 4
 
@@ -91,7 +97,7 @@ STEPS = [
     ),
     *(
         {"operator": "map", "uses": each}
-        for each in (extend, edit, spoil, unusual, typed_tag, typed_add, typed_other, plain_next)
+        for each in (same, extend, edit, spoil, unusual, typed_tag, typed_add, typed_other, plain_next)
     ),
     {"operator": "filter-map", "uses": spoil},
     *(
@@ -118,6 +124,8 @@ ODD_RECORDS += [
     b'{"n":1,"far":1e999,"exact":0.10000000000000000001}',
     b'{"n":2,"\\u006e":1,"x":1}',
     b'{"n":1,"x":1.0,"more":null}',
+    b'{"n":5,"x":0.5}\n',
+    b'{"n":5,"x":0.5,"tag":"seen"} ',
     b'{ "n": 1, "x": 1.50 }',
 ]
 ODD_RECORDS += [b'{"n":1,"d":' + b"[" * 250 + b"]" * 250 + b"}", b'{"n":1,"big":' + b"9" * 4400 + b"}"]
@@ -155,9 +163,11 @@ def outcome_of(steps, batches, *, fused, **options):
     st.lists(st.sampled_from(STEPS), min_size=1, max_size=4),
     st.lists(st.lists(USUAL | USUAL | st.sampled_from(ODD_RECORDS), max_size=6), min_size=1, max_size=2),
     st.sampled_from([None, "drop", "forward", "process"]),
+    st.integers(1, 2),
 )
-def test_it_gives_the_same_records_dead_letters_and_counts(steps, batches, tombstones):
-    quick, plain = (outcome_of(steps, batches, fused=each, tombstones=tombstones) for each in (True, False))
+def test_it_gives_the_same_records_dead_letters_and_counts(steps, batches, tombstones, sinks):
+    options = {"tombstones": tombstones, "sinks": [{"type": "topic", "id": "out"}] * sinks}
+    quick, plain = (outcome_of(steps, batches, fused=each, **options) for each in (True, False))
     assert quick == plain
 
 
@@ -191,6 +201,47 @@ def test_a_record_goes_through_all_the_steps_before_the_next():
     ]
     outcome_of(steps, [[{"n": 1}, {"n": 2}]], fused=True)
     assert calls == [("a", 1), ("b", 1), ("a", 2), ("b", 2)]
+
+
+def test_a_cancelled_batch_leaves_nothing_behind_for_the_next():
+    pace, release = Pace(), threading.Event()
+
+    def slow(value: dict) -> dict:
+        if value["n"] == 1:
+            pace.cancelled.set()
+            release.wait()
+        return value
+
+    with Offline([{"operator": "map", "uses": slow}]) as service:
+        service.send([{"n": 0}])
+        with pytest.raises(Cancelled):
+            service.send([{"n": 1}, {"n": 2}], pace=pace)
+        threading.Timer(0.2, release.set).start()
+        assert service.send([{"n": 3}]).values == [{"n": 3}]
+        assert not service.plan.segments["source:in"].passes[0].stood_down
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("how", ["chained", "grouped"])
+def test_a_failed_batch_is_freed_without_the_collector(fused, how):
+    alive = []
+
+    def fail(value: dict) -> dict:
+        alive.append(weakref.ref(marker := Plain(0)))
+        try:
+            return value["missing"], marker
+        except KeyError as error:
+            if how == "chained":
+                raise ValueError from error
+            errors = [error]
+        raise ExceptionGroup("several", errors)
+
+    gc.disable()
+    try:
+        outcome_of([{"operator": "map", "uses": fail}], [[{"n": 1}], [{"n": 2}]], fused=fused)
+        assert [each() for each in alive] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_timeouts_retries_and_waits_still_work():

@@ -6,10 +6,18 @@ import pytest
 
 from tamis.steps.functions.reads import fields_read
 
+MODULE = """
+import inspect, re, sys
+other = {"a"}
+def helper(*values, key=None): return values and helper(*values[1:])
+def spy(): return sys._getframe(1).f_locals
+def indirect(look=spy): return look()
+"""
 
-def compiled(body):
+
+def compiled(body, parameters="it, context=None"):
     names = {}
-    exec(f"def keep(it, other=None):\n    {body}", names)
+    exec(f"{MODULE}def keep({parameters}):\n    {body}", names)
     return names["keep"]
 
 
@@ -25,6 +33,7 @@ def compiled(body):
         ("return 'a' in it and 'b' not in it", "ab"),
         ("return helper(other, it['a'], key=it['b'])", "ab"),
         ("return any(each > 0 for each in it['a'])", "a"),
+        ("return re.match(context['b'], str(it['a']))", "a"),
         ("return (other if other else it)['a']", "a"),
         ("found = it['a']; return it['b'] == found", "ab"),
     ],
@@ -69,12 +78,22 @@ def test_fields_that_are_named_outright(body, fields):
         "del it['a']",
         "return locals()['it']['a']",
         "return eval('it')",
+        "return spy()['it']['b'] and it['a']",
+        "return indirect()",
+        "return any(spy() for _ in it['a'])",
+        "return inspect.getargvalues(inspect.currentframe())",
+        "import duckdb; return duckdb.sql('from it')",
+        "return defined_later(it['a'])",
         "return '{it[a]}'.format_map(vars())",
         "match it:\n        case {'a': 1}: return True",
     ],
 )
 def test_any_other_use_may_read_them_all(body):
     assert fields_read(compiled(body)) is None
+
+
+def test_a_resource_may_look_anywhere():
+    assert fields_read(compiled("return database.ask(it['a'])", "it, database")) is None
 
 
 def test_only_the_code_that_is_really_called_counts():

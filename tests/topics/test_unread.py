@@ -2,6 +2,7 @@
 
 import asyncio
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
@@ -13,8 +14,8 @@ from tamis.engine.status import Ledger
 from tamis.errors import Unreadable
 from tamis.records import Place, PlainMessage
 from tamis.threads import JobThread
-from tamis.topics.kafka import encoding, unread
-from tamis.topics.kafka.batches import HEADER
+from tamis.topics.kafka import decoding, encoding, unread
+from tamis.topics.kafka.batches import HEADER, Expander
 from tests.support.offline import Offline
 from tests.support.topics import TIME, fetched, fields, numbers, record_batches
 
@@ -37,11 +38,29 @@ def test_any_part_of_them_read_in_any_way(given_rows, limit, first, second):
     (chunk,) = fetched(PLACE, record_batches(written, limit))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(unread, "_PIECE_BYTES", 1)
+        patch.setattr(unread, "_FEWEST_LAZY", 4)
         for lazy, due in (chunk.messages, written), (chunk.messages[first][second], written[first][second]):
             assert (len(lazy), plain(lazy)) == (len(due), due)
             assert plain(lazy[index] for index in range(-len(due), len(due))) == due * 2
             if isinstance(lazy, unread.Unread):
                 assert plain(lazy.sifted(list)) == [each for each in due if each.value]
+
+
+def test_they_do_not_keep_alive_the_answer_that_they_came_in():
+    answer = record_batches([PlainMessage(None, b"x", [], TIME, 0)], 1000)[0]
+    chunks = list(decoding.chunks(PLACE, 0, memoryview(answer), [], Expander()))
+    answer.clear()  # it cannot be resized while any view of it lives
+    assert [each.value for chunk in chunks for each in chunk.messages] == [b"x"]
+
+
+def test_a_large_batch_taken_a_few_at_a_time_is_read_once(monkeypatch):
+    written = [PlainMessage(None, value, [], TIME, offset) for offset, value in enumerate(numbers(500))]
+    (chunk,) = fetched(PLACE, record_batches(written, 2**20))
+    monkeypatch.setattr(unread, "DefaultRecordBatch", opened := Mock(wraps=unread.DefaultRecordBatch))
+    assert [
+        each for start in range(0, 500, 10) for each in plain(chunk.messages[start : start + 10])
+    ] == written
+    assert opened.call_count == 1
 
 
 def malformed(at, change):

@@ -10,7 +10,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from tamis.records import Message, Place, Siftable
+from tamis.records import Message, Place
 from tamis.steps.signals import Wait
 from tamis.topics.contract import Chunk, record_size
 
@@ -86,12 +86,6 @@ def _weight(chunk: Chunk) -> int:
     return chunk.size + _OBJECT_BYTES * len(chunk.messages)
 
 
-def _detach(chunk: Chunk) -> None:
-    """Unread records keep alive the whole answer that they came in, which those that wait long must not."""
-    if isinstance(chunk.messages, Siftable):
-        chunk.messages = list(chunk.messages)
-
-
 class Inbox:
     """A batch is looked at first and removed only once it has been processed, so a failed try loses nothing."""
 
@@ -106,8 +100,11 @@ class Inbox:
             queue.chunks.append(chunk)
             queue.size += _weight(chunk)
             self.size += _weight(chunk)
-            if queue.wait:
-                _detach(chunk)
+
+    @property
+    def has_batch(self) -> bool:
+        """Whether `next_batch` would give something."""
+        return any(not queue.is_held or time.monotonic() >= queue.until for queue in self._queues.values())
 
     def ready_size(self) -> int:
         return sum(queue.size for queue in self._queues.values() if not queue.is_held)
@@ -133,8 +130,6 @@ class Inbox:
         """The partition goes last in turn, so that its tries cannot crowd out the others."""
         queue = self._queues[wait.place] = self._queues.pop(wait.place)
         queue.wait, queue.until = wait, time.monotonic() + wait.seconds
-        for chunk in queue.chunks:
-            _detach(chunk)
 
     def next_batch(self, records: int, size: float = BATCH_BYTES) -> tuple[list[Cut], bool]:
         """Records of one topic, and whether they are a probe: a waiting partition's try, which goes alone."""

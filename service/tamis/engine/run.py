@@ -15,7 +15,6 @@ from tamis.errors import RunError, Unavailable
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import Sieve
 from tamis.steps.batch import Batch, Failure, Failures, Fork, Read
-from tamis.steps.functions.one_pass import OnePass
 from tamis.steps.metadata import key_of
 from tamis.steps.signals import Again, Pace, Smaller, Wait
 from tamis.steps.stateful.memory import Moment
@@ -98,7 +97,7 @@ class Run:
         count, stages = len(intake), segment.stages
         may_sift = stages and intake.is_plain_json and self.tombstones != "process" and not self.observer
         if may_sift and (one_pass := segment.passes.get(0)) and one_pass.suits(count):
-            self._rest(segment, self._pass(one_pass, stages, read, count), len(one_pass.steps))
+            self._rest(segment, *self._pass(segment, 0, read, count))
         elif may_sift and stages[0].step.sifts:
             self._rest(segment, *sift(stages[0], read, count, self.work.tally))
         elif count:
@@ -119,8 +118,7 @@ class Run:
         while done < len(stages := segment.stages):
             one_pass = None if self.observer else segment.passes.get(done)
             if one_pass and batch.is_unread_json and one_pass.suits(len(batch)):
-                self._pass(one_pass, stages[done:], batch.sifted, len(batch))
-                done += len(one_pass.steps)
+                _, done = self._pass(segment, done, batch.sifted, len(batch))
             else:
                 if one_pass:
                     one_pass.sampled(batch)
@@ -186,8 +184,13 @@ class Run:
         if (step.rekeys or step.stops_tombstones) and self.tombstones != "forward":
             self._drop_tombstones(batch, deletes, name)
 
-    def _pass(self, one_pass: OnePass, stages: Sequence[Stage], read: Read, count: int) -> Batch:
-        return pass_over(one_pass, stages, read, count, self.work.tally, self.pace, self.plan.last_ns)
+    def _pass(self, segment: Segment, first: int, read: Read, count: int) -> tuple[Batch, int]:
+        """Gives the batch, and how many stages are then done."""
+        one_pass, stages, last_ns = segment.passes[first], segment.stages[first:], self.plan.last_ns
+        batch = pass_over(
+            one_pass, stages, read, count, self.work.tally, self.pace, last_ns, forks=not segment.outlet
+        )
+        return batch, first + len(one_pass.steps)
 
     def _drop_tombstones(self, batch: Batch, count: int, step: str) -> None:
         """The first `count` of those that wait in the batch."""
@@ -255,11 +258,23 @@ class Run:
                 work.troubles.first.setdefault(trouble, origin)
             counts[kind] = counts.get(kind, 0) + 1
         for each in failures:
-            each.error.__traceback__ = None  # its frames and the batch would keep each other alive
+            _forget_frames(each.error)
         for (step, cause, where), count in counts.items():
             work.troubles.counts[Trouble(step, cause, where, policies[step])] += count
             work.tally[step, "failed"] += count
             work.tally[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
+
+
+def _forget_frames(error: BaseException) -> None:
+    """Its frames, or those of an error behind it, and the batch would keep each other alive."""
+    errors: list[BaseException | None] = [error]
+    seen = set()
+    while errors:
+        if (each := errors.pop()) is not None and id(each) not in seen:
+            seen.add(id(each))
+            each.__traceback__ = None
+            errors += each.__cause__, each.__context__
+            errors += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
 
 
 def described(trouble: Trouble) -> str:

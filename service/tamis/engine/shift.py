@@ -134,7 +134,7 @@ class Shift:
             (self.lease.pause if place in crowded else self.lease.resume)(place)
         self._paused = crowded
         ready = self.inbox.ready_size()
-        idle = not self.inbox.next_batch(1, 1)[0] and not self._is_behind()
+        idle = not self.inbox.has_batch and not self._is_behind()
         if self.inbox.size < _INBOX_BYTES and (
             ready < 2 * BATCH_BYTES or time.monotonic() > self._polled + 1
         ):

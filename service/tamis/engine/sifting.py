@@ -7,7 +7,7 @@ from typing import Any
 from tamis.engine.plan import Stage
 from tamis.engine.work import Tally
 from tamis.steps.batch import Batch, Read
-from tamis.steps.functions.one_pass import OnePass
+from tamis.steps.functions.one_pass import Counts, OnePass
 from tamis.steps.signals import Pace
 
 
@@ -40,11 +40,20 @@ def pass_over(
     tally: Tally,
     pace: Pace,
     last_ns: Mapping[str, int],
+    *,
+    forks: bool,
 ) -> Batch:
-    """`stages` starts with those of the pass. Its time is shared out among them by `last_ns`."""
+    """`stages` starts with those of the pass. Its time is shared out among them by `last_ns`.
+
+    `forks`: a fork follows the stages, for which the last one's results are encoded.
+    """
     started = time.perf_counter_ns()
     batch, counts = one_pass.apply(read, count, pace)
-    took, batch.step = time.perf_counter_ns() - started, stages[len(counts) - 1].name
+    batch.step = stages[len(counts) - 1].name
+    if forks and len(counts) == len(stages):
+        taken, out, failed = counts[-1]
+        counts[-1] = Counts(taken, left := len(batch.freeze()), failed + out - left)
+    took = time.perf_counter_ns() - started
     weights = [last_ns.get(stage.name, 0) + 1 for stage in stages[: len(counts)]]
     for stage, (taken, out, failed), weight in zip(stages, counts, weights):
         _count(tally, stage, taken, out, taken - out - failed, took * weight // sum(weights))

@@ -29,7 +29,6 @@ each KiB."""
 SAMPLE_SECONDS = 5.0
 """After so much CPU time a batch goes the plain way, which times each step and looks for filters that edit."""
 _LARGE_KIB = 4
-_NOT_IN_BATCH = bytes([*range(PASSED), TOMBSTONE])
 
 
 class Counts(NamedTuple):
@@ -133,7 +132,7 @@ class OnePass:
 
     def _fail(self, batch: Batch, trip: Trip) -> list[Failure]:
         """Take the records that failed out of the batch."""
-        fates = trip.fates.translate(None, _NOT_IN_BATCH)
+        fates = trip.fates_in_batch()
         failures = self._why_unfit(batch, _indexes(fates, UNFIT))
         failures += [
             Failure(batch.rows[index], self.steps[number].caller.tools.name, error)

@@ -1,12 +1,19 @@
 """Which fields a function reads from the dict that it is given, where its byte code leaves no doubt."""
 
+import builtins
 import dis
-from collections.abc import Callable, Sequence
-from types import FunctionType
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType, FunctionType
 from typing import Any
 
-_SEES_ITS_LOCALS = {"locals", "vars", "eval", "exec", "breakpoint", "set_trace", "f_locals"}
 _NO_EFFECT = {"PRECALL", "EXTENDED_ARG"}
+_DATA = {str, bytes, int, float, bool, type(None), tuple, list, set, frozenset, dict, range, re.Pattern}
+_BLIND_BUILTINS = (
+    "abs all any bool dict float int isinstance len list max min range round set sorted str sum tuple"
+)
+_BLIND = {id(each) for each in (math, re, *map(vars(builtins).get, _BLIND_BUILTINS.split()))}
 
 
 def fields_read(function: Callable[..., Any]) -> frozenset[str] | None:
@@ -15,9 +22,10 @@ def fields_read(function: Callable[..., Any]) -> frozenset[str] | None:
     if not isinstance(function, FunctionType):
         return None
     code = function.__code__
-    if not code.co_argcount or (parameter := code.co_varnames[0]) in code.co_cellvars:
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if not code.co_argcount or (parameter := parameters[0]) in code.co_cellvars:
         return None
-    if not _SEES_ITS_LOCALS.isdisjoint(code.co_names):
+    if set(parameters[1:]) - {"context"} or not _is_blind(function, set()):
         return None
     every = list(dis.get_instructions(code))
     found = set()
@@ -33,6 +41,31 @@ def fields_read(function: Callable[..., Any]) -> frozenset[str] | None:
             return None
         found.add(field)
     return frozenset(found)
+
+
+def _is_blind(function: FunctionType, seen: set[FunctionType]) -> bool:
+    """Whether it names nothing that could read a variable out of a frame, as `locals`, pandas and DuckDB do."""
+    seen.add(function)
+    if function.__closure__:
+        return False
+    named = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for each in _instructions(function.__code__):
+        if each.opname == "IMPORT_NAME" or each.argval == "f_locals":
+            return False
+        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            named.append(function.__globals__.get(each.argval, vars(builtins).get(each.argval, ...)))
+    return all(
+        type(each) in _DATA
+        or id(each) in _BLIND
+        or (type(each) is FunctionType and (each in seen or _is_blind(each, seen)))
+        for each in named
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        yield from _instructions(constant) if isinstance(constant, CodeType) else ()
 
 
 def _field(before: dis.Instruction | None, after: Sequence[dis.Instruction]) -> str | None:

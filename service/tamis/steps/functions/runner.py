@@ -111,6 +111,7 @@ class Runner:
         self._last = future = self.submit(lambda: (calls.function if whole else _call_each)(calls))
         stuck = _watch(future, calls, pace, lambda: len(calls.results), calls.timeout)
         if stuck is None:
+            future.result()
             return calls.results, calls.errors
         errors = {index: error for index, error in calls.errors.copy().items() if index < stuck}
         self._abandon()
@@ -126,6 +127,7 @@ class Runner:
             patience = calls.timeout + BLOCKED_LOOP_SECONDS
             if _watch(future, calls, pace, lambda: len(calls.results) - len(running), patience) is not None:
                 raise Stuck(min(running.copy(), default=0), f"an async function blocked for {patience:g}s")
+            future.result()
         finally:
             future.cancel()
         return calls.results, calls.errors
@@ -200,5 +202,4 @@ def _watch(
             return seen
     if too_slow:
         raise Smaller
-    future.result()
     return None

@@ -16,7 +16,7 @@ Member = FunctionFilter | FunctionMap
 # What became of a record. Any lower fate is the number of the step that dropped it.
 PASSED, FAILED, UNFIT, TOMBSTONE = range(252, 256)
 _IS_KEPT = bytes(fate >= PASSED for fate in range(256))
-_FIELD_ENDS = frozenset(b",}")
+_NOT_IN_BATCH = bytes([*range(PASSED), TOMBSTONE])
 
 
 class Unusual(Exception):
@@ -58,6 +58,10 @@ class Trip:
         if len(self.fates) < start + len(payloads):
             raise Unusual
         return self.fates[start:].translate(_IS_KEPT)
+
+    def fates_in_batch(self) -> bytearray:
+        """Of the records that were kept, but for the tombstones, which a batch sets aside."""
+        return self.fates.translate(None, _NOT_IN_BATCH)
 
     def _loop(self, payloads: list[Any]) -> None:
         typed, stages, maps, (screen, screened) = self._typed, self._stages, self._maps, self._screen
@@ -109,7 +113,7 @@ class Trip:
                                 json.check_written(written, value)
                         except json.REFUSALS:
                             written, self.only_adds = self._completed(value, payload), False
-                        if self.only_adds and written.removeprefix(payload[:-1])[0] not in _FIELD_ENDS:
+                        if self.only_adds and written.removeprefix(payload[:-1])[:1] not in (b",", b"}"):
                             written, self.only_adds = self._completed(value, payload), False
                         put(written)
                     fate(PASSED)

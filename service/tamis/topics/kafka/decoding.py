@@ -2,9 +2,8 @@
 
 import struct
 from collections.abc import Iterator
-from itertools import islice
 
-from tamis.records import Message, Place
+from tamis.records import Place
 from tamis.topics.contract import Chunk
 from tamis.topics.kafka.batches import (
     CODEC_BITS,
@@ -18,7 +17,7 @@ from tamis.topics.kafka.batches import (
     checksum,
 )
 from tamis.topics.kafka.library import DefaultRecordBatch
-from tamis.topics.kafka.unread import FAULTS, Raw, Unread, plain_records, unreadable, with_times
+from tamis.topics.kafka.unread import FAULTS, Unread, unreadable, with_times
 
 RECORD_BYTES = 64
 """What a record weighs beyond its bytes, so that a bound in bytes also bounds tiny records."""
@@ -59,23 +58,27 @@ def chunks(
     gathered, at = _Gathered(place), 0
     while at < len(data):
         base, length, crc, attributes, last_delta, producer, count = _OUTLINE.unpack_from(data, at)
-        raw: Raw = data[at : (at := at + LENGTH_END + length)]
+        # A view would keep the whole answer alive, with the records of other partitions.
+        raw = (view := data[at : (at := at + LENGTH_END + length)]).tobytes()
         try:
-            if checksum(raw[CRC_END:]) != crc:
+            if checksum(view[CRC_END:]) != crc:
                 raise ValueError("its checksum is wrong")
             hidden = aborts and attributes & TRANSACTIONAL and aborts.hide(producer, base + last_delta, raw)
             if count > 0 and not (hidden or attributes & CONTROL):
                 if attributes & CODEC_BITS:
-                    raw = expander.expand(memoryview(raw), attributes)
+                    raw = expander.expand(view, attributes)
                 weight = len(raw) + RECORD_BYTES * count
                 if weight <= _LARGEST_WHOLE and base >= offset:
                     gathered.add(raw, count, weight)
                 else:
                     if gathered.size:
                         yield gathered.take(offset)
-                    for part in _slices(raw, max(1, count * _CHUNK_BYTES // weight), offset):
-                        offset = part[-1].offset + 1
-                        yield Chunk(place, with_times(part), offset, weight * len(part) // count)
+                    for part in Unread(place, [raw], [0, count], range(count)).pieces(
+                        max(1, count * _CHUNK_BYTES // weight)
+                    ):
+                        if part := [each for each in part if each.offset >= offset]:
+                            offset = part[-1].offset + 1
+                            yield Chunk(place, with_times(part), offset, weight * len(part) // count)
         except FAULTS as error:
             yield gathered.take(offset)
             raise unreadable(place, offset, str(error)) from None
@@ -89,11 +92,11 @@ class _Gathered:
 
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._batches: list[Raw] = []
+        self._batches: list[bytes] = []
         self._starts = [0]
         self.size = 0
 
-    def add(self, batch: Raw, count: int, weight: int) -> None:
+    def add(self, batch: bytes, count: int, weight: int) -> None:
         self._batches.append(batch)
         self._starts.append(self._starts[-1] + count)
         self.size += weight
@@ -106,24 +109,6 @@ class _Gathered:
         return chunk
 
 
-def _slices(raw: Raw, count: int, offset: int) -> Iterator[list[Message]]:
-    """One batch's records from `offset` on, `count` at a time."""
-    records: Iterator[Message] = iter(DefaultRecordBatch(raw).__next__, None)
-    while True:
-        try:
-            part = list(islice(records, count))
-        except UnicodeDecodeError:
-            records = plain_records(raw)
-            continue
-        if not part:
-            return
-        if part[0].offset < offset:
-            part = [each for each in part if each.offset >= offset]
-        if part:
-            offset = part[-1].offset + 1
-            yield part
-
-
 class _Aborts:
     """A producer's records are hidden from the first offset of an aborted transaction to its marker."""
 
@@ -131,7 +116,7 @@ class _Aborts:
         self._ahead = sorted(aborted, key=lambda each: each[1], reverse=True)
         self._producers: set[int] = set()
 
-    def hide(self, producer: int, last_offset: int, raw: Raw) -> bool:
+    def hide(self, producer: int, last_offset: int, raw: bytes) -> bool:
         while self._ahead and self._ahead[-1][1] <= last_offset:
             self._producers.add(self._ahead.pop()[0])
         if producer not in self._producers:

@@ -10,24 +10,27 @@ from tamis.records import Headers, Message, Place, PlainMessage, Sieve, Siftable
 from tamis.topics.kafka.batches import APPEND_TIME, HEADER
 from tamis.topics.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
 
-Raw = memoryview | bytes
 FAULTS = (ValueError, IndexError, CorruptRecordException)
 _PIECE_BYTES = 32 << 10
 """So much is read at a time, which stays in the processor's nearest caches while it is sifted."""
 _FEWEST = 8
+_FEWEST_LAZY = 1024
+"""A smaller slice would spend more on passing over the records before it than on its own."""
 
 
 class Unread(Siftable):
-    """It keeps no record: each reading makes them anew, and a slice is as lazy as the whole.
+    """Each reading makes the records anew, and a large slice is as lazy as the whole. Only the last batch from
+    which a few were taken is kept as objects, for those who go through it a few at a time.
 
     Reading raises Unreadable at a batch whose checksum is right and whose records are not.
     """
 
-    def __init__(self, place: Place, batches: Sequence[Raw], starts: Sequence[int], span: range) -> None:
+    def __init__(self, place: Place, batches: Sequence[bytes], starts: Sequence[int], span: range) -> None:
         """`starts` has the number of each batch's first record, and then the total. `span` says which are wanted."""
         first, stop = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
         self._place, self._span = place, span
         self._batches, self._starts = batches[first:stop], starts[first : stop + 1]
+        self._opened: tuple[int, list[Message]] = -1, []
 
     def __len__(self) -> int:
         return len(self._span)
@@ -35,32 +38,44 @@ class Unread(Siftable):
     def __getitem__(self, index: Any) -> Any:
         span = self._span[index]
         if isinstance(span, int):
-            return Unread(self._place, self._batches, self._starts, range(span, span + 1)).sifted(None)[0]
-        if span and span.step == 1:
-            return Unread(self._place, self._batches, self._starts, span)
-        return [self[number - self._span.start] for number in span]
+            return self._record(span)
+        if len(span) < _FEWEST_LAZY or span.step != 1:
+            return list(map(self._record, span))
+        return Unread(self._place, self._batches, self._starts, span)
 
     def __iter__(self) -> Iterator[Message]:
         return iter(self.sifted(None))
 
     def sifted(self, sieve: Sieve | None) -> list[Message]:
         kept: list[Message] = []
+        fitting = (self._starts[-1] - self._starts[0]) * _PIECE_BYTES // sum(map(len, self._batches))
+        for piece in self.pieces(max(_FEWEST, fitting)):
+            kept += with_times(
+                list(compress(piece, sieve([each.value for each in piece]))) if sieve else piece
+            )
+        return kept
+
+    def pieces(self, count: int) -> Iterator[list[Message]]:
+        """So many at a time. They still need `with_times`."""
         done, records = 0, self._from(0, map(DefaultRecordBatch, self._batches))
-        step = max(
-            _FEWEST, (self._starts[-1] - self._starts[0]) * _PIECE_BYTES // sum(map(len, self._batches))
-        )
         while True:
             try:
-                piece = list(islice(records, step))
+                piece = list(islice(records, count))
             except FAULTS:
                 records = self._from(done, map(self._plainly, self._batches))
                 continue
             if not piece:
-                return kept
+                return
             done += len(piece)
-            kept += with_times(
-                list(compress(piece, sieve([each.value for each in piece]))) if sieve else piece
-            )
+            yield piece
+
+    def _record(self, number: int) -> Message:
+        first, records = self._opened
+        if not first <= number < first + len(records):
+            index = bisect_right(self._starts, number) - 1
+            whole = range(first := self._starts[index], self._starts[index + 1])
+            self._opened = first, (records := list(Unread(self._place, self._batches, self._starts, whole)))
+        return records[number - first]
 
     def _from(self, done: int, batches: Iterator[Any]) -> Iterator[Message]:
         """The last batch is read to its end if all of it is wanted, which shows that no bytes are left over."""
@@ -68,9 +83,9 @@ class Unread(Siftable):
         stop = None if span.stop == self._starts[-1] else span.stop - first
         return islice(chain.from_iterable(batches), span.start + done - first, stop)
 
-    def _plainly(self, batch: Raw) -> list[Message]:
+    def _plainly(self, batch: bytes) -> Iterator[Message]:
         try:
-            return list(plain_records(batch))
+            yield from plain_records(batch)
         except FAULTS as error:
             raise unreadable(self._place, HEADER.unpack_from(batch)[0], str(error)) from None
 
@@ -85,7 +100,7 @@ def with_times(messages: list[Message]) -> list[Message]:
     ]
 
 
-def plain_records(batch: Raw) -> Iterator[Message]:
+def plain_records(batch: bytes) -> Iterator[Message]:
     """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
     base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
     data, at = bytearray(batch), HEADER.size
