@@ -58,6 +58,10 @@ class Siftable(Sequence[Message]):
     def sifted(self, sieve: Sieve | None) -> list[Message]:
         """Those that the sieve keeps. It is asked about a few at a time, and the others are let go at once."""
 
+    @abc.abstractmethod
+    def detach(self) -> None:
+        """Copy their bytes out of the buffer that they came in, which they keep alive until then."""
+
 
 @dataclass(slots=True)
 class Output:

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tamis.engine.inbox import Inbox
 from tamis.engine.processor import Processor
 from tamis.engine.shift import Shift
 from tamis.engine.status import Ledger
@@ -38,7 +39,6 @@ def test_any_part_of_them_read_in_any_way(given_rows, limit, first, second):
     (chunk,) = fetched(PLACE, record_batches(written, limit))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(unread, "_PIECE_BYTES", 1)
-        patch.setattr(unread, "_FEWEST_LAZY", 4)
         for lazy, due in (chunk.messages, written), (chunk.messages[first][second], written[first][second]):
             assert (len(lazy), plain(lazy)) == (len(due), due)
             assert plain(lazy[index] for index in range(-len(due), len(due))) == due * 2
@@ -46,21 +46,31 @@ def test_any_part_of_them_read_in_any_way(given_rows, limit, first, second):
                 assert plain(lazy.sifted(list)) == [each for each in due if each.value]
 
 
-def test_they_do_not_keep_alive_the_answer_that_they_came_in():
-    answer = record_batches([PlainMessage(None, b"x", [], TIME, 0)], 1000)[0]
-    chunks = list(decoding.chunks(PLACE, 0, memoryview(answer), [], Expander()))
-    answer.clear()  # it cannot be resized while any view of it lives
-    assert [each.value for chunk in chunks for each in chunk.messages] == [b"x"]
+def test_those_that_stay_in_the_inbox_let_go_of_the_answer_that_they_came_in():
+    inbox, answers = Inbox(), []
+    for offset in range(10):
+        answers += record_batches([PlainMessage(None, b"x", [], TIME, offset)], 1000)
+        inbox.add(decoding.chunks(PLACE, offset, memoryview(answers[-1]), [], Expander()))
+    for each in answers[:-3]:
+        each.clear()  # it cannot be resized while any view of it lives
+    assert [each.offset for cut in inbox.next_batch(10)[0] for each in cut.messages] == list(range(10))
 
 
-def test_a_large_batch_taken_a_few_at_a_time_is_read_once(monkeypatch):
+def test_a_whole_chunk_stays_unread_when_it_is_cut():
+    written = [PlainMessage(None, b"x", [], TIME, offset) for offset in range(3)]
+    inbox = Inbox()
+    inbox.add(fetched(PLACE, record_batches(written, 1)))
+    assert [type(cut.messages) for cut in inbox.next_batch(3)[0]] == [unread.Unread]
+
+
+def test_a_large_batch_taken_a_few_at_a_time_is_not_read_again_for_each(monkeypatch):
     written = [PlainMessage(None, value, [], TIME, offset) for offset, value in enumerate(numbers(500))]
     (chunk,) = fetched(PLACE, record_batches(written, 2**20))
     monkeypatch.setattr(unread, "DefaultRecordBatch", opened := Mock(wraps=unread.DefaultRecordBatch))
     assert [
         each for start in range(0, 500, 10) for each in plain(chunk.messages[start : start + 10])
     ] == written
-    assert opened.call_count == 1
+    assert opened.call_count == 3  # for each of the first two slices, and once for all the rest
 
 
 def malformed(at, change):

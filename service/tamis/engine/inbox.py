@@ -10,11 +10,12 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from tamis.records import Message, Place
+from tamis.records import Message, Place, Siftable
 from tamis.steps.signals import Wait
 from tamis.topics.contract import Chunk, record_size
 
 BATCH_BYTES = 2 << 20
+_RECENT_POLLS = 3
 _OBJECT_BYTES = 150  # what a record costs beside its contents
 
 
@@ -92,9 +93,16 @@ class Inbox:
     def __init__(self) -> None:
         self._queues: dict[Place, _Queue] = {}
         """Only those that hold something, the one served longest ago first."""
+        self._recent: deque[list[Chunk]] = deque()
         self.size = 0
 
     def add(self, chunks: Iterable[Chunk]) -> None:
+        """What one poll gave. Chunks that outstay a few polls must not keep those polls' buffers alive."""
+        if chunks := list(chunks):
+            self._recent.append(chunks)
+        for old in self._recent.popleft() if len(self._recent) > _RECENT_POLLS else ():
+            if isinstance(old.messages, Siftable):
+                old.messages.detach()
         for chunk in chunks:
             queue = self._queues.setdefault(chunk.place, _Queue())
             queue.chunks.append(chunk)
@@ -150,7 +158,8 @@ class Inbox:
             queue = self._queues.pop(place)
             queue.taken += len(messages)
             if queue.taken == len(queue.chunks[0].messages):
-                weight = _weight(queue.chunks.popleft())
+                weight = _weight(chunk := queue.chunks.popleft())
+                chunk.messages = ()  # it may still be among the recent ones
                 queue.taken, queue.size, self.size = 0, queue.size - weight, self.size - weight
             if queue.wait and messages and next_offset > queue.wait.offset:
                 queue.wait = None

@@ -17,7 +17,7 @@ from tamis.topics.kafka.batches import (
     checksum,
 )
 from tamis.topics.kafka.library import DefaultRecordBatch
-from tamis.topics.kafka.unread import FAULTS, Unread, unreadable, with_times
+from tamis.topics.kafka.unread import FAULTS, Raw, Unread, unreadable, with_times
 
 RECORD_BYTES = 64
 """What a record weighs beyond its bytes, so that a bound in bytes also bounds tiny records."""
@@ -58,15 +58,14 @@ def chunks(
     gathered, at = _Gathered(place), 0
     while at < len(data):
         base, length, crc, attributes, last_delta, producer, count = _OUTLINE.unpack_from(data, at)
-        # A view would keep the whole answer alive, with the records of other partitions.
-        raw = (view := data[at : (at := at + LENGTH_END + length)]).tobytes()
+        raw: Raw = data[at : (at := at + LENGTH_END + length)]
         try:
-            if checksum(view[CRC_END:]) != crc:
+            if checksum(raw[CRC_END:]) != crc:
                 raise ValueError("its checksum is wrong")
             hidden = aborts and attributes & TRANSACTIONAL and aborts.hide(producer, base + last_delta, raw)
             if count > 0 and not (hidden or attributes & CONTROL):
                 if attributes & CODEC_BITS:
-                    raw = expander.expand(view, attributes)
+                    raw = expander.expand(memoryview(raw), attributes)
                 weight = len(raw) + RECORD_BYTES * count
                 if weight <= _LARGEST_WHOLE and base >= offset:
                     gathered.add(raw, count, weight)
@@ -92,11 +91,11 @@ class _Gathered:
 
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._batches: list[bytes] = []
+        self._batches: list[Raw] = []
         self._starts = [0]
         self.size = 0
 
-    def add(self, batch: bytes, count: int, weight: int) -> None:
+    def add(self, batch: Raw, count: int, weight: int) -> None:
         self._batches.append(batch)
         self._starts.append(self._starts[-1] + count)
         self.size += weight
@@ -116,7 +115,7 @@ class _Aborts:
         self._ahead = sorted(aborted, key=lambda each: each[1], reverse=True)
         self._producers: set[int] = set()
 
-    def hide(self, producer: int, last_offset: int, raw: bytes) -> bool:
+    def hide(self, producer: int, last_offset: int, raw: Raw) -> bool:
         while self._ahead and self._ahead[-1][1] <= last_offset:
             self._producers.add(self._ahead.pop()[0])
         if producer not in self._producers:

@@ -10,22 +10,21 @@ from tamis.records import Headers, Message, Place, PlainMessage, Sieve, Siftable
 from tamis.topics.kafka.batches import APPEND_TIME, HEADER
 from tamis.topics.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
 
+Raw = memoryview | bytes
 FAULTS = (ValueError, IndexError, CorruptRecordException)
 _PIECE_BYTES = 32 << 10
 """So much is read at a time, which stays in the processor's nearest caches while it is sifted."""
 _FEWEST = 8
-_FEWEST_LAZY = 1024
-"""A smaller slice would spend more on passing over the records before it than on its own."""
 
 
 class Unread(Siftable):
-    """Each reading makes the records anew, and a large slice is as lazy as the whole. Only the last batch from
+    """Each reading makes the records anew, and most slices are as lazy as the whole. Only the last batch from
     which a few were taken is kept as objects, for those who go through it a few at a time.
 
     Reading raises Unreadable at a batch whose checksum is right and whose records are not.
     """
 
-    def __init__(self, place: Place, batches: Sequence[bytes], starts: Sequence[int], span: range) -> None:
+    def __init__(self, place: Place, batches: Sequence[Raw], starts: Sequence[int], span: range) -> None:
         """`starts` has the number of each batch's first record, and then the total. `span` says which are wanted."""
         first, stop = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
         self._place, self._span = place, span
@@ -39,7 +38,8 @@ class Unread(Siftable):
         span = self._span[index]
         if isinstance(span, int):
             return self._record(span)
-        if len(span) < _FEWEST_LAZY or span.step != 1:
+        passed_over = span.start - self._starts[bisect_right(self._starts, span.start) - 1]
+        if len(span) <= passed_over // 2 or span.step != 1:  # read anew, it would cost mostly for those
             return list(map(self._record, span))
         return Unread(self._place, self._batches, self._starts, span)
 
@@ -54,6 +54,9 @@ class Unread(Siftable):
                 list(compress(piece, sieve([each.value for each in piece]))) if sieve else piece
             )
         return kept
+
+    def detach(self) -> None:
+        self._batches = list(map(bytes, self._batches))
 
     def pieces(self, count: int) -> Iterator[list[Message]]:
         """So many at a time. They still need `with_times`."""
@@ -83,7 +86,7 @@ class Unread(Siftable):
         stop = None if span.stop == self._starts[-1] else span.stop - first
         return islice(chain.from_iterable(batches), span.start + done - first, stop)
 
-    def _plainly(self, batch: bytes) -> Iterator[Message]:
+    def _plainly(self, batch: Raw) -> Iterator[Message]:
         try:
             yield from plain_records(batch)
         except FAULTS as error:
@@ -100,7 +103,7 @@ def with_times(messages: list[Message]) -> list[Message]:
     ]
 
 
-def plain_records(batch: bytes) -> Iterator[Message]:
+def plain_records(batch: Raw) -> Iterator[Message]:
     """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
     base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
     data, at = bytearray(batch), HEADER.size
