@@ -9,7 +9,7 @@ from benchmarks.inputs import Input, events
 from benchmarks.report import Table
 
 RATE = 1000
-SETTLE_SECONDS = 5
+SETTLE_SECONDS = 90  # the broker is a JVM too, and for a minute or so both contenders' delays keep falling
 
 
 def latency(lab):
@@ -20,7 +20,7 @@ def latency(lab):
     for run in runs:
         run.wait_until_caught_up()
     reader = lab.reader(*(run.sink for run in runs))
-    _delays(source, reader, runs, SETTLE_SECONDS)
+    _delays(source, reader, runs, 5 if lab.quick else SETTLE_SECONDS)
     rounds = [_delays(source, reader, runs, 5) for _ in range(lab.rounds)]
     table = Table("latency", ["Contender", "p50, ms", "p99, ms", "MiB"])
     for run in runs:
