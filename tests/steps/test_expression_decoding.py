@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from tamis.expression import parse
 from tamis.formats.converters import JSON
-from tamis.formats.json import MAX_DEPTH, decode, decode_parts, encode, fields_decoder
+from tamis.formats.json import MAX_DEPTH, decode, encode
+from tamis.formats.quick_json import decode_parts, fields_decoder
 from tamis.records import Place, PlainMessage
 from tamis.steps.batch import Batch, Fork
 from tamis.steps.expressions import Columns

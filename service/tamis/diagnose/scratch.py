@@ -14,7 +14,8 @@ from tamis.diagnose.trace import Tracer
 from tamis.engine.intake import Intake
 from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet, Plan, build_plan
-from tamis.engine.run import Run, run
+from tamis.engine.rejects import Rejects
+from tamis.engine.run import run
 from tamis.engine.stepper import Stepper
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Work
@@ -133,7 +134,7 @@ class Scratch:
 
     def refuse(self, inlet: Inlet, place: Place, message: Message, error: RecordError) -> Outcome:
         """A row that its source could not read."""
-        one, fork = Run(self.plan, Pace(), self.observer), Intake(inlet, [(place, [message])]).fork()
+        one, fork = Rejects(self.plan, Pace(), self.observer), Intake(inlet, [(place, [message])]).fork()
         one.reject(inlet.name, fork, [Failure(0, inlet.name, error)])
         return self._kept(one.work)
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from tamis.diagnose.results import Result, read, results_of
 from tamis.engine.letters import Letter, error_text, raised_at
+from tamis.engine.observer import Observer
 from tamis.engine.outlet import Delivery
 from tamis.engine.plan import Stage
-from tamis.engine.run import Observer
 from tamis.errors import RecordError
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import TOMBSTONE, Message, Record

@@ -13,8 +13,10 @@ from tamis.dataflow.model import TopicSink
 from tamis.engine import letters
 from tamis.engine.changelog import changelog_topic
 from tamis.engine.intake import Intake
+from tamis.engine.observer import Observer
 from tamis.engine.plan import Plan, build_plan
-from tamis.engine.run import Observer, Run, run, undo
+from tamis.engine.rejects import Rejects
+from tamis.engine.run import run, undo
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Transaction, Work
 from tamis.errors import RecordError, RunError, Unavailable
@@ -102,7 +104,7 @@ class Processor:
                 if refused := self.patiently(partial(writer.write, output.keys, output.values), pace):
                     work.tally[delivery.outlet.name, "out"] -= len(refused)
                     errors = {index: RecordError(reason) for index, reason in refused.items()}
-                    Run(
+                    Rejects(
                         self.plan, Pace() if self.plan.service.is_finite else pace, self.observer, work
                     ).refuse(delivery, dict(errors))
                 if not self.plan.service.is_finite:

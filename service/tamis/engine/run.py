@@ -1,43 +1,25 @@
 """The one interpreter: takes a batch through a plan. It writes nothing."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from operator import attrgetter
 
 from tamis.engine.intake import Intake
-from tamis.engine.letters import Letter, cause_of, raised_at, write_letter
-from tamis.engine.outlet import Delivery, Outlet
+from tamis.engine.observer import Observer
+from tamis.engine.outlet import Outlet
 from tamis.engine.plan import Plan, Segment, Stage
+from tamis.engine.rejects import Rejects
 from tamis.engine.sifting import pass_over, sift
-from tamis.engine.work import Trouble, Work
-from tamis.errors import RunError, Unavailable
+from tamis.engine.work import Work
+from tamis.errors import Unavailable
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import Sieve
-from tamis.steps.batch import Batch, Failure, Failures, Fork, Read
+from tamis.steps.batch import Batch, Fork, Read
 from tamis.steps.metadata import key_of
-from tamis.steps.signals import Again, Pace, Smaller, Wait
+from tamis.steps.signals import Again, Pace, Wait
 from tamis.steps.stateful.memory import Moment
 
 TOMBSTONES = "tombstones"
 """The step under which dropped tombstones are counted."""
-
-
-class Observer:
-    """For `explain` and the tap. It must not change a batch's values, and sees a batch twice if that is rerun."""
-
-    def started(self) -> None:
-        """What it has seen of this batch so far is void."""
-
-    def before(self, stage: Stage, batch: Batch) -> None: ...
-
-    def after(self, stage: Stage, batch: Batch) -> None: ...
-
-    def dropped_tombstones(self, step: str, count: int) -> None: ...
-
-    def failed(self, letter: Letter, policy: str) -> None: ...
-
-    def delivered(self, delivery: Delivery) -> None: ...
 
 
 def run(
@@ -80,10 +62,12 @@ def undo(plan: Plan) -> None:
             table.undo()
 
 
-class Run:
-    def __init__(self, plan: Plan, pace: Pace, observer: Observer | None, work: Work | None = None) -> None:
-        self.plan, self.pace, self.observer, self.work = plan, pace, observer, work or Work()
-        self.tombstones = plan.service.tombstones
+class Run(Rejects):
+    """One try at a batch. What comes of it gathers in `work`."""
+
+    @property
+    def tombstones(self) -> str | None:
+        return self.plan.service.tombstones
 
     def intake(self, segment: Segment, intake: Intake) -> None:
         """As `segment` on all of its records. Where it can, it runs the first steps while the records are being
@@ -227,57 +211,3 @@ class Run:
                 if self.observer:
                     self.observer.delivered(delivery)
         self.work.tally[outlet.name, "ns"] += time.perf_counter_ns() - started
-
-    def refuse(self, delivery: Delivery, refused: Failures) -> Delivery:
-        """Fail the records that a sink will not take, and give the rest."""
-        failures = [
-            Failure(delivery.rows[index], delivery.outlet.name, error) for index, error in refused.items()
-        ]
-        self.reject(delivery.entry, delivery.fork, failures)
-        return delivery.without(refused)
-
-    def reject(self, entry: str, fork: Fork, failures: Sequence[Failure]) -> None:
-        """Deal with each failure as its step's `on_error` says."""
-        work, group = self.work, str(self.plan.service.group)
-        policies = {step: self.plan.policy(step) for step in {each.step for each in failures}}
-        counts: dict[tuple[str, str, str], int] = {}
-        for row, step, error in sorted(failures, key=attrgetter("row")):
-            policy, kind = policies[step], (step, cause_of(error), where := raised_at(error))
-            if policy == "dead-letter" or self.observer:
-                letter = write_letter(group, entry, fork, row, step, error, where)
-                if policy == "dead-letter":
-                    work.letters.append(letter)
-                if self.observer:
-                    self.observer.failed(letter, policy)
-            if kind not in counts:
-                trouble, origin = Trouble(*kind, policy), f"{fork.places[row]}:{fork.messages[row].offset}"
-                if policy == "stop":
-                    if self.pace.divisible:
-                        raise Smaller  # so that all before it is committed
-                    raise RunError(f"stopped at {origin}: {described(trouble)}, and `on_error` is stop")
-                work.troubles.first.setdefault(trouble, origin)
-            counts[kind] = counts.get(kind, 0) + 1
-        for each in failures:
-            _forget_frames(each.error)
-        for (step, cause, where), count in counts.items():
-            work.troubles.counts[Trouble(step, cause, where, policies[step])] += count
-            work.tally[step, "failed"] += count
-            work.tally[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
-
-
-def _forget_frames(error: BaseException) -> None:
-    """Its frames, or those of an error behind it, and the batch would keep each other alive."""
-    errors: list[BaseException | None] = [error]
-    seen = set()
-    while errors:
-        if (each := errors.pop()) is not None and id(each) not in seen:
-            seen.add(id(each))
-            each.__traceback__ = None
-            errors += each.__cause__, each.__context__
-            errors += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-
-
-def described(trouble: Trouble) -> str:
-    return f"{trouble.step} failed on {trouble.cause}" + (
-        f" at {trouble.raised_at}" if trouble.raised_at else ""
-    )

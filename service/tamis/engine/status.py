@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tamis.engine.run import described
 from tamis.engine.work import Tally, Transaction, Trouble
 from tamis.records import Place
 
@@ -92,4 +91,4 @@ class Ledger:
                 self._logged[trouble], others = now, self._unlogged.pop(trouble) - 1
                 records = transaction.troubles.first[trouble] + (f" and {others:,} more" if others else "")
                 fate = "skipped" if trouble.policy == "skip" else f"sent to {self.dead_letters}"
-                log.warning("service %s: %s: %s %s", self.service, described(trouble), records, fate)
+                log.warning("service %s: %s: %s %s", self.service, trouble, records, fate)

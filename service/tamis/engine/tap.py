@@ -13,9 +13,9 @@ import msgspec
 
 from tamis.durations import now_ms
 from tamis.engine.letters import Letter
+from tamis.engine.observer import Observer
 from tamis.engine.outlet import Delivery
 from tamis.engine.plan import Plan, Segment, Stage
-from tamis.engine.run import Observer
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.converters import JSON, KEPT, KEY, Converter

@@ -25,6 +25,9 @@ class Trouble(NamedTuple):
     raised_at: str
     policy: str
 
+    def __str__(self) -> str:
+        return f"{self.step} failed on {self.cause}" + (f" at {self.raised_at}" if self.raised_at else "")
+
 
 @dataclass
 class Troubles:

@@ -2,11 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import accumulate, filterfalse, repeat
-from typing import Any, Self, TypedDict
+from itertools import accumulate, repeat
+from typing import Any, Self
 
 import msgspec
 import pydantic
@@ -72,15 +71,11 @@ def _finite_stand_in(value: Any) -> Any:
 
 
 _decode = msgspec.json.Decoder(float_hook=number).decode
-_decode_rounding = msgspec.json.Decoder().decode
 encode_unchecked = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_finite_stand_in).encode
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_MAX_DIGITS = 4299  # Python reads no longer integer
-_ZEROS = b"0" * _MAX_DIGITS
 _KINDS: dict[type, str] = {
     dict: "an object",
     list: "an array",
@@ -97,7 +92,7 @@ REFUSALS = (RecordError, *_ENCODE_ERRORS)
 """What `encode_unchecked` and `check_written` raise."""
 
 
-def _is_too_deep(payload: bytes) -> bool:
+def is_too_deep(payload: bytes) -> bool:
     if len(payload) <= MAX_DEPTH or _openings(payload) <= MAX_DEPTH:
         return False
     marks = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
@@ -116,7 +111,7 @@ def _openings(payload: bytes) -> int:
 
 
 def check_depth(payload: bytes) -> None:
-    if _is_too_deep(payload):
+    if is_too_deep(payload):
         raise RecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
 
 
@@ -200,76 +195,6 @@ def _find_non_finite(value: Any, path: str) -> str | None:
     else:
         children = [(path, msgspec.to_builtins(value, enc_hook=_finite_stand_in))]
     return next(filter(None, (_find_non_finite(child, where) for where, child in children)), None)
-
-
-def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
-    """Whether a bare decoder may be trusted with these: none is nested too deeply. If the decoder is `skipping`
-    fields it checks less of them, so all must be UTF-8 too, with no integer that is too long."""
-    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
-        for payload in payloads:
-            if _is_too_deep(payload) or (skipping and _has_long_integer(payload)):
-                return False
-    try:
-        for payload in filterfalse(bytes.isascii, payloads) if skipping else ():
-            payload.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
-    """The payloads, with nothing, which no decoder takes, in place of each that is not `is_shallow`."""
-    with suppress(TypeError):  # from a None
-        if is_shallow(payloads, skipping=skipping):
-            return list(payloads)
-    return [each if each is None or is_shallow([each], skipping=skipping) else b"" for each in payloads]
-
-
-def _has_long_integer(payload: bytes) -> bool:
-    """A run of `_MAX_DIGITS` has at least 42 of every hundredth byte in it, so most payloads need no scan."""
-    if len(payload) < _MAX_DIGITS or _ZEROS[:42] not in payload[::100].translate(_AS_ZEROS):
-        return False
-    try:
-        if _ZEROS in payload.translate(_AS_ZEROS):
-            _decode(payload)  # the digits may be in a string
-    except (ValueError, msgspec.DecodeError):
-        return True
-    return False
-
-
-def decode_parts(
-    decoder: Callable[[bytes], Any],
-    payloads: Sequence[bytes],
-    then: Callable[[Iterable[Any]], list[Any]] | None = None,
-) -> list[Any]:
-    """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too.
-
-    With `then`, gives what that makes of the parts, each of which is freed while it is still in the cache.
-    """
-    if not is_shallow(payloads, skipping=True):
-        raise ValueError
-    return (then or list)(map(decoder, payloads))
-
-
-def object_decoder(*, exact: bool) -> Callable[[bytes], Any]:
-    """A bare decoder of objects, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
-    return msgspec.json.Decoder(dict, float_hook=number if exact else None).decode
-
-
-def fields_decoder(names: Iterable[str]) -> Callable[[bytes], Any]:
-    """The same, exact, but skipping all other fields than these, whose names are `is_plain_name`."""
-    fields = TypedDict("fields", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
-    return msgspec.json.Decoder(fields, float_hook=number).decode
-
-
-def is_plain_name(name: str) -> bool:
-    """msgspec cannot match a name that JSON has to escape."""
-    return name.isprintable() and '"' not in name and "\\" not in name
-
-
-def loses_digits(payload: bytes) -> bool:
-    """Whether the decoder that is not exact changes one of its numbers."""
-    return encode_unchecked(_decode(payload)) != encode_unchecked(_decode_rounding(payload))
 
 
 def encode_or_keep(value: Any) -> Any:

@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tamis.errors import RecordError, Unavailable
-from tamis.formats import json
+from tamis.formats import json, quick_json
 from tamis.formats.converters import JSON, KEPT, KEY, Converter
 from tamis.records import TOMBSTONE, Message, Place, PlainMessage, Sieve
 from tamis.steps.signals import Pace
@@ -154,7 +154,7 @@ class Batch:
         if self.payloads is None or self.converter != JSON:
             return None
         try:
-            parts = json.decode_parts(decoder, self.payloads, then)
+            parts = quick_json.decode_parts(decoder, self.payloads, then)
         except Exception:
             return None
         self.verified = True

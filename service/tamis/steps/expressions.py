@@ -12,7 +12,7 @@ from pydantic import ValidationInfo
 from tamis import expression
 from tamis.errors import RecordError, suggestion
 from tamis.expression import Expression
-from tamis.formats import json
+from tamis.formats import json, quick_json
 from tamis.steps.base import as_written, parsed_by, scope_of
 from tamis.steps.batch import Batch
 from tamis.steps.metadata import as_records, text_keys
@@ -64,7 +64,7 @@ class Columns:
         self._on_all_fields: Callable[[Iterable[Any]], list[Any]] | None = None
         self._decoder: Callable[[bytes], Any] | None = None
         names = sorted({name for each in expressions for name in each.fields or ()})
-        if all(each.fields is not None for each in expressions) and all(map(json.is_plain_name, names)):
+        if all(each.fields is not None for each in expressions) and all(map(quick_json.is_plain_name, names)):
             attributes = {name: f"field{number}" for number, name in enumerate(names)}
             fields = msgspec.defstruct(
                 "Fields",
@@ -85,7 +85,7 @@ class Columns:
     def of_payloads(self, payloads: Sequence[bytes]) -> list[Any]:
         """If it `reads_only_fields`, its column for these JSON records. Raises some Exception if any would fail."""
         assert self._decoder
-        return json.decode_parts(self._decoder, payloads, self._on_all_fields)
+        return quick_json.decode_parts(self._decoder, payloads, self._on_all_fields)
 
     def of(self, batch: Batch) -> list[Sequence[Any]]:
         """One list for each expression. A record for which any of them fails is removed."""

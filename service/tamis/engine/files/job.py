@@ -23,7 +23,8 @@ from tamis.engine.files.summary import Summary, unit_of
 from tamis.engine.letters import Letter
 from tamis.engine.plan import Inlet, end_names
 from tamis.engine.processor import Processor
-from tamis.engine.run import Run, run
+from tamis.engine.rejects import Rejects
+from tamis.engine.run import run
 from tamis.engine.stepper import MAX_RECORDS, Stepper
 from tamis.engine.toolbox import Toolbox
 from tamis.engine.work import Transaction, Work
@@ -147,7 +148,7 @@ class FileJob:
             self._send(done)
 
     def _rejected(self, inlet: Inlet, faults: Sequence[Fault], time: int, pace: Pace) -> Work:
-        rejection = Run(self.plan, pace, None)
+        rejection = Rejects(self.plan, pace, None)
         fork = _fork(inlet, [each.original for each in faults], [each.number for each in faults], time)
         failures = [Failure(row, inlet.name, RecordError(each.reason)) for row, each in enumerate(faults)]
         rejection.reject(inlet.name, fork, failures)

@@ -13,7 +13,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple, NoReturn
 
 from tamis.errors import Retry
-from tamis.formats import json
+from tamis.formats import quick_json
 from tamis.steps.base import Step
 from tamis.steps.batch import Batch, Failure, Read
 from tamis.steps.functions.reads import fields_read
@@ -82,13 +82,9 @@ class OnePass:
         """Of the last batch, at the first step."""
 
     def suits(self, count: int) -> bool:
-        if (
-            count * self._record_kib < SMALLEST_BATCH
-            or self.stood_down
-            or any(each.is_careful for each in self.steps)
-        ):
+        if self.stood_down or any(each.is_careful for each in self.steps):
             return False
-        return time.process_time() < self.sample_at
+        return count * self._record_kib >= SMALLEST_BATCH and time.process_time() < self.sample_at
 
     def sampled(self, batch: Batch) -> None:
         """A batch is going the plain way."""
@@ -123,7 +119,7 @@ class OnePass:
         failures = self._fail(batch, trip)
         rounded = self._only_adds and not isinstance(self.view, Typed)
         self._only_adds, self._drops_most = trip.only_adds, 2 * trip.fates.count(0) > count
-        if rounded and not trip.only_adds and any(map(json.loses_digits, batch.payloads or ())):
+        if rounded and not trip.only_adds and any(map(quick_json.loses_digits, batch.payloads or ())):
             raise Again
         batch.verified = True
         if any(isinstance(each, FunctionMap) for each in self.steps):
@@ -172,7 +168,11 @@ class OnePass:
 def _peek_for(step: Member) -> Callable[[bytes], Any] | None:
     """A decoder of only the fields that a filter on dicts reads, if its code shows which those are."""
     names = fields_read(step.caller.function.call) if isinstance(step, FunctionFilter) else None
-    return json.fields_decoder(names) if names is not None and all(map(json.is_plain_name, names)) else None
+    return (
+        quick_json.fields_decoder(names)
+        if names is not None and all(map(quick_json.is_plain_name, names))
+        else None
+    )
 
 
 def _indexes(fates: bytearray, wanted: int) -> list[int]:

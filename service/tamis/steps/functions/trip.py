@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tamis.errors import RecordError
-from tamis.formats import json
+from tamis.formats import json, quick_json
 from tamis.steps.functions.elements import NO_RESULT
 from tamis.steps.functions.runner import Calls
 from tamis.steps.functions.steps import FunctionFilter, FunctionMap, is_true
@@ -39,7 +39,7 @@ class Trip:
         first, view = steps[0], steps[0].caller.view
         self._calls, self._peek = calls, peek
         self._typed = view if isinstance(view, Typed) else None
-        self._decode = self._typed.decoder if self._typed else json.object_decoder(exact=not only_adds)
+        self._decode = self._typed.decoder if self._typed else quick_json.object_decoder(exact=not only_adds)
         self._maps = any(isinstance(each, FunctionMap) for each in steps)
         self._stages = [
             (number, each.caller.call, isinstance(each, FunctionFilter), _drops_on(each))
@@ -52,7 +52,7 @@ class Trip:
     def sieve(self, payloads: Sequence[Any]) -> Sequence[int]:
         """Keeps all but the records that a step drops."""
         calls, start = self._calls, len(self.fates)
-        calls.arguments = json.shallow_only(payloads, skipping=bool(self._typed or self._peek))
+        calls.arguments = quick_json.shallow_only(payloads, skipping=bool(self._typed or self._peek))
         if not calls.stopped:
             self._loop(calls.arguments)
         if len(self.fates) < start + len(payloads):

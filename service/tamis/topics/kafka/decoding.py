@@ -23,7 +23,7 @@ RECORD_BYTES = 64
 """What a record weighs beyond its bytes, so that a bound in bytes also bounds tiny records."""
 _CHUNK_BYTES = 256 << 10
 _LARGEST_WHOLE = 2 << 20
-"""A batch that weighs more is given in several chunks."""
+"""A batch that weighs more, or that starts before the offset wanted, is read at once and given in pieces."""
 _ABORT = b"\0\0"
 _SIZE = struct.Struct(">8xi4xb")
 _OUTLINE = struct.Struct(">qi5xIhi16xq6xi")
@@ -72,9 +72,8 @@ def chunks(
                 else:
                     if gathered.size:
                         yield gathered.take(offset)
-                    for part in Unread(place, [raw], [0, count], range(count)).pieces(
-                        max(1, count * _CHUNK_BYTES // weight)
-                    ):
+                    records = Unread(place, [raw], [0, count], range(count))
+                    for part in records.pieces(max(1, count * _CHUNK_BYTES // weight)):
                         if part := [each for each in part if each.offset >= offset]:
                             offset = part[-1].offset + 1
                             yield Chunk(place, with_times(part), offset, weight * len(part) // count)

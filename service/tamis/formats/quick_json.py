@@ -1,0 +1,86 @@
+"""Decoders that do less than `json.decode`, and the checks that make them give the same."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from itertools import filterfalse
+from typing import Any, TypedDict
+
+import msgspec
+
+from tamis.errors import RecordError
+from tamis.formats.json import SHALLOW_BYTES, decode, encode_unchecked, is_too_deep, number
+
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_MAX_DIGITS = 4299  # Python reads no longer integer
+_ZEROS = b"0" * _MAX_DIGITS
+_decode_rounding = msgspec.json.Decoder().decode
+
+
+def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
+    """Whether a bare decoder may be trusted with these: none is nested too deeply. If the decoder is `skipping`
+    fields it checks less of them, so all must be UTF-8 too, with no integer that is too long."""
+    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
+        for payload in payloads:
+            if is_too_deep(payload) or (skipping and _has_long_integer(payload)):
+                return False
+    try:
+        for payload in filterfalse(bytes.isascii, payloads) if skipping else ():
+            payload.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
+    """The payloads, with nothing, which no decoder takes, in place of each that is not `is_shallow`."""
+    with suppress(TypeError):  # from a None
+        if is_shallow(payloads, skipping=skipping):
+            return list(payloads)
+    return [each if each is None or is_shallow([each], skipping=skipping) else b"" for each in payloads]
+
+
+def _has_long_integer(payload: bytes) -> bool:
+    """A run of `_MAX_DIGITS` has at least 42 of every hundredth byte in it, so most payloads need no scan."""
+    if len(payload) < _MAX_DIGITS or _ZEROS[:42] not in payload[::100].translate(_AS_ZEROS):
+        return False
+    try:
+        if _ZEROS in payload.translate(_AS_ZEROS):
+            decode(payload)  # the digits may be in a string
+    except RecordError:
+        return True
+    return False
+
+
+def decode_parts(
+    decoder: Callable[[bytes], Any],
+    payloads: Sequence[bytes],
+    then: Callable[[Iterable[Any]], list[Any]] | None = None,
+) -> list[Any]:
+    """Decode with a typed decoder. Raises some Exception unless `decode` would take every payload too.
+
+    With `then`, gives what that makes of the parts, each of which is freed while it is still in the cache.
+    """
+    if not is_shallow(payloads, skipping=True):
+        raise ValueError
+    return (then or list)(map(decoder, payloads))
+
+
+def object_decoder(*, exact: bool) -> Callable[[bytes], Any]:
+    """A bare decoder of objects, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
+    return msgspec.json.Decoder(dict, float_hook=number if exact else None).decode
+
+
+def fields_decoder(names: Iterable[str]) -> Callable[[bytes], Any]:
+    """The same, exact, but skipping all other fields than these, whose names are `is_plain_name`."""
+    fields = TypedDict("fields", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
+    return msgspec.json.Decoder(fields, float_hook=number).decode
+
+
+def is_plain_name(name: str) -> bool:
+    """msgspec cannot match a name that JSON has to escape."""
+    return name.isprintable() and '"' not in name and "\\" not in name
+
+
+def loses_digits(payload: bytes) -> bool:
+    """Whether the decoder that is not exact changes one of its numbers."""
+    return encode_unchecked(decode(payload)) != encode_unchecked(_decode_rounding(payload))
