@@ -50,6 +50,7 @@ def audit(job, count):
     return {
         "output": check_output(count, read(job, "@out")),
         "dead letters": compare(filter(is_poison, range(count)), numbers("@.relay.dead-letters")),
+        "filter": compare((n for n in range(count) if n % KINDS < 2), numbers("@kept")),
         "dedupe, by partition": compare(firsts, numbers("@first-of-key")),
         "windows, by partition": compare(by_key, windows("@count-by-key")),
         "late, by partition": compare(late, numbers("@.spread.dead-letters")),

@@ -8,8 +8,8 @@ from confluent_kafka import Producer
 from tests.support.job import Seen
 
 PARTITIONS, KEYS, KINDS = 6, 60, 7
-SERVICES = ("relay", "spread", "single")
-"""No state; state for each partition; state that one worker owns."""
+SERVICES = ("relay", "sieve", "spread", "single")
+"""A function; an expression, which runs while records are read; state for each partition; state that one worker owns."""
 STATE = {"spread": ("first-of-key", "count-by-key"), "single": ("first-of-visit", "count-by-kind")}
 MINUTE = 60_000
 _EPOCH = 1_735_689_600_000
@@ -21,6 +21,7 @@ DATAFLOW = """
     topics:
       "@in": {}
       "@out": {}
+      "@kept": {}
       "@first-of-key": {}
       "@count-by-key": {}
       "@first-of-visit": {}
@@ -30,6 +31,10 @@ DATAFLOW = """
         sources: [{type: topic, id: "@in"}]
         transforms: [{operator: map, uses: double}]
         sinks: [{type: topic, id: "@out"}]
+      sieve:
+        sources: [{type: topic, id: "@in"}]
+        transforms: [{operator: filter, expression: $.kind < 2}]
+        sinks: [{type: topic, id: "@kept"}]
       spread:
         sources: [{type: topic, id: "@in"}]
         sinks:
