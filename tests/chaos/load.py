@@ -9,7 +9,7 @@ from tests.support.job import Seen
 
 PARTITIONS, KEYS, KINDS = 6, 60, 7
 SERVICES = ("relay", "sieve", "spread", "single")
-"""A function; an expression, which runs while records are read; state for each partition; state that one worker owns."""
+"""A function; an expression; state for each partition; state that one worker owns."""
 STATE = {"spread": ("first-of-key", "count-by-key"), "single": ("first-of-visit", "count-by-kind")}
 MINUTE = 60_000
 _EPOCH = 1_735_689_600_000
