@@ -61,7 +61,7 @@ class Lab(contextlib.ExitStack):
 
     @functools.cached_property
     def brokers(self):
-        properties = {"log.retention.ms": -1, "log.segment.delete.delay.ms": 1000}
+        properties = {"log.segment.delete.delay.ms": 1000}
         cluster = Cluster(self.home, properties=properties, jvm=["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"])
         return self.enter_context(cluster).brokers
 

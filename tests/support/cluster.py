@@ -47,6 +47,9 @@ class Cluster:
                 "transaction.state.log.num.partitions": 3,
                 "group.initial.rebalance.delay.ms": 0,
                 "auto.create.topics.enable": "false",
+                # Tests write fixed timestamps. Under the default of a week, the broker would delete those
+                # records at its next check, in the middle of whichever test was running.
+                "log.retention.ms": -1,
                 **(properties or {}),
             }
             self._config(node).write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
