@@ -30,6 +30,7 @@ EVENTS = st.fixed_dictionaries(
     }
 )
 PARTITIONS = st.lists(st.lists(EVENTS, max_size=12), min_size=1, max_size=3)
+SIGHTINGS = st.fixed_dictionaries({"id": st.integers(0, 1), "t": st.integers(0, 30)})
 WINDOWS = st.sampled_from([("tumbling", 10, 10), ("sliding", 10, 5), ("sliding", 10, 4), ("session", 6, 0)])
 
 
@@ -191,6 +192,26 @@ def test_dedupe_by_the_records_key(partitions, keep, grain, data):
             service.plan.stages["once"].step.grain = grain
         assert sorted(feed(service, records, data).values) == sorted(expected)
         assert service.plan.stores["once"].keys == 0
+
+
+@settings(max_examples=200)
+@given(st.lists(st.tuples(st.integers(0, 1), st.lists(SIGHTINGS, max_size=4)), max_size=12))
+def test_dedupe_across_partitions_forgets_by_each_ones_own_clock(batches):
+    places = [Place("in", 0), Place("in", 1)]
+    periods, clocks = [], [-100, -100]
+    step = {"operator": "dedupe", "name": "once", "key": "$.id", "within": "10ms", "time": "$.t"}
+    with Offline([step]) as service:
+        for number, events in batches:
+            expected = []
+            for event in events:
+                key, time = event["id"], event["t"]
+                clock = clocks[number] = max(clocks[number], time)
+                if not any(
+                    its == key and abs(time - start) < 10 and clock < end for its, start, end in periods
+                ):
+                    periods.append((key, time, clock + 10))
+                    expected.append(event)
+            assert service.send(events, partition=number, moment=Moment(places, places)).values == expected
 
 
 @given(st.lists(st.none() | st.booleans() | st.integers() | st.text()))

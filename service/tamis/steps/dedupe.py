@@ -215,7 +215,7 @@ class _First(_Dedupe):
         opened: dict[bytes, Periods] = {}
         several: dict[bytes, Periods] = {}  # these take long to unpack
         failures: Failures = {}
-        mask, stored, within = [], table.data, self.within
+        mask, stored, within, alone = [], table.data, self.within, self.memory.per_partition
         for key, time, clock in zip(keys, times, clocks):
             if (periods := opened.get(key) or several.get(key)) is None:
                 if (value := stored.get(key)) is None:
@@ -226,17 +226,20 @@ class _First(_Dedupe):
                 if len(periods := _unpack(value[DUE:])) > 1:
                     several[key] = periods
             start, end, _ = periods[-1]  # nearly always the only one
-            if (-within < time - start < within and clock < end) or self.find(
-                periods, time, clock
-            ) is not None:
+            if clock < end and -within < time - start < within:
                 mask.append(False)
-                continue
-            try:
-                self.open(periods, time, clock, None)
-                opened[key] = periods
-            except RecordError as error:
-                failures[len(mask)] = error
-            mask.append(True)
+            elif alone and clock >= end and len(periods) == 1:  # no slower partition can still need it
+                opened[key] = [(time, clock + self.life, None)]
+                mask.append(True)
+            elif self.find(periods, time, clock) is not None:
+                mask.append(False)
+            else:
+                try:
+                    self.open(periods, time, clock, None)
+                    opened[key] = periods
+                except RecordError as error:
+                    failures[len(mask)] = error
+                mask.append(True)
         table.update({key: self.stored(periods) for key, periods in opened.items()})
         return mask, failures
 
