@@ -47,13 +47,19 @@ class Process:
     def mib(self, field="VmRSS"):
         return sum(map(int, re.findall(rf"{field}:\s*(\d+)", "".join(self._read("status"))))) / 1024
 
-    def peak_mib(self):
+    def _note_peak(self):
         self._peak = max(self._peak, self.mib("VmHWM"))
+
+    def peak_mib(self):
+        """/proc forgets it when the process ends, so someone must have been asking `ended` until then."""
+        self._note_peak()
+        if not self._peak:
+            raise self.failure("ended before its memory was read")
         return self._peak
 
     def ended(self):
         """Leaves the process unreaped, so that its CPU time can still be read."""
-        self.peak_mib()
+        self._note_peak()
         return os.waitid(os.P_PID, self.popen.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
     def check_alive(self):

@@ -92,12 +92,13 @@ def _large_files(lab, table, gigabytes):
         ("jsonl", lab.other_core, b"", _lines(pairs), [], kept),
         ("csv", lab.core, f"{','.join(header)}\r\n".encode(), text.getvalue().encode(), [header], cells),
     ]
-    runs = {}
+    jobs = []
     for suffix, core, title, block, first_rows, rows in formats:
         laps = round(gigabytes * 1e9 / len(block))
         source, sink = _write(folder / f"in.{suffix}", block, laps, title), folder / f"out.{suffix}"
-        due = itertools.chain(first_rows, _repeated(rows, laps))
-        runs[start_file_run(lab, source, [step], sink, core)] = sink, due
+        jobs.append((source, sink, core, itertools.chain(first_rows, _repeated(rows, laps))))
+    # Started while the other input was being written, a run would end with nobody reading its memory.
+    runs = {start_file_run(lab, source, [step], sink, core): (sink, due) for source, sink, core, due in jobs}
     finish(*runs)
     for process, (sink, due) in runs.items():
         check_rows("tamis", read_rows(sink), due)
