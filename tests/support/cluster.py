@@ -48,8 +48,9 @@ class Cluster:
                 "group.initial.rebalance.delay.ms": 0,
                 "auto.create.topics.enable": "false",
                 # Tests write fixed timestamps. Under the default of a week, the broker would delete those
-                # records at its next check, in the middle of whichever test was running.
-                "log.retention.ms": -1,
+                # records at its next check, in the middle of whichever test was running. It is not -1,
+                # so that a topic which tamis makes unlimited differs from one that it leaves alone.
+                "log.retention.ms": 10**13,
                 **(properties or {}),
             }
             self._config(node).write_text("".join(f"{name}={value}\n" for name, value in settings.items()))

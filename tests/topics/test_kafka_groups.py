@@ -113,7 +113,7 @@ async def test_expired_offsets_block_until_reset_but_a_new_source_starts(kafka, 
 
 async def test_the_broker_of_the_tests_keeps_records_with_old_timestamps(kafka, unique):
     await kafka.create(unique, 1, {})
-    assert (await kafka.describe(unique)).config["retention.ms"] == "-1"
+    assert (await kafka.describe(unique)).config["retention.ms"] == str(10**13)
 
 
 async def test_records_lost_to_retention_block_a_group_but_not_a_reader(kafka, admin, names):
