@@ -72,8 +72,19 @@ def object_decoder(*, exact: bool) -> Callable[[bytes], Any]:
 
 def fields_decoder(names: Iterable[str]) -> Callable[[bytes], Any]:
     """The same, exact, but skipping all other fields than these, whose names are `is_plain_name`."""
-    fields = TypedDict("fields", dict.fromkeys(names, Any), total=False)  # type: ignore[misc]
+    annotations = dict.fromkeys(names, Any)
+    cache_utf8(annotations)
+    fields = TypedDict("fields", annotations, total=False)  # type: ignore[misc]
     return msgspec.json.Decoder(fields, float_hook=number).decode
+
+
+def cache_utf8(names: Iterable[str]) -> None:
+    """Make these field names of a TypedDict or dataclass visible to msgspec's decoder.
+
+    The decoder compares keys with the UTF-8 form that CPython caches in a `str`, and takes a non-ASCII name
+    with an empty cache for another name. msgspec's encoder fills that cache.
+    """
+    encode_unchecked(list(names))
 
 
 def is_plain_name(name: str) -> bool:

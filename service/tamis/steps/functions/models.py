@@ -26,11 +26,19 @@ def parts(annotation: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
         yield annotation
         inner = list(typing.get_args(annotation))
         inner += [field.annotation for field in getattr(annotation, "__pydantic_fields__", {}).values()]
-        if dataclasses.is_dataclass(annotation) or isinstance(annotation, type(msgspec.Struct)):
-            with suppress(NameError):
-                inner += typing.get_type_hints(annotation).values()
+        inner += field_types(annotation).values()
         for each in inner:
             yield from parts(each, seen)
+
+
+def field_types(annotation: Any) -> dict[str, Any]:
+    """The fields of a class that msgspec decodes, by name. Empty for any other type."""
+    model = typing.get_origin(annotation) or annotation
+    has_fields = hasattr(model, "__attrs_attrs__") or hasattr(model, "_fields") or typing.is_typeddict(model)
+    if has_fields or dataclasses.is_dataclass(model) or isinstance(model, type(msgspec.Struct)):
+        with suppress(NameError):
+            return typing.get_type_hints(model)
+    return {}
 
 
 def names_of(model: Any) -> Names | None:

@@ -11,11 +11,11 @@ import msgspec
 import pydantic
 
 from tamis.errors import RecordError
-from tamis.formats import json
+from tamis.formats import json, quick_json
 from tamis.formats.converters import BYTES, JSON, TEXT, Json
 from tamis.steps.batch import Batch
 from tamis.steps.functions.merge import Merge
-from tamis.steps.functions.models import names_of, parts
+from tamis.steps.functions.models import field_types, names_of, parts
 
 
 class View:
@@ -89,6 +89,7 @@ class Typed(View):
         if not self.is_strict:
             self.decoder = pydantic.TypeAdapter(annotation).validate_json
         else:
+            quick_json.cache_utf8(name for part in inside for name in field_types(part))
             self.decoder = msgspec.json.Decoder(annotation, float_hook=json.number).decode
 
     def read(self, batch: Batch) -> Sequence[Any]:
