@@ -266,3 +266,22 @@ def test_timeouts_retries_and_waits_still_work():
     never.set()
     with pytest.raises(Wait):
         run(0, 3)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_map_does_not_edit_an_object_that_an_earlier_map_shares_between_records(fused):
+    cached = {"tier": "gold"}
+
+    def attach(order: dict) -> dict:
+        return order | {"customer": cached}
+
+    def add_phone(order: dict) -> dict:
+        if order["n"] % 10 == 0:
+            order["customer"]["phone"] = order["n"]
+        return order
+
+    steps = [{"operator": "map", "uses": function} for function in (attach, add_phone)]
+    (out,), _, _ = outcome_of(steps, [[{"n": n} for n in range(300)]], fused=fused)
+    assert [record.json["customer"].get("phone") for record in out] == [
+        None if n % 10 else n for n in range(300)
+    ]

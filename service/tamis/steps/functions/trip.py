@@ -7,6 +7,7 @@ import msgspec
 
 from tamis.errors import RecordError
 from tamis.formats import json, quick_json
+from tamis.steps.functions.caller import own_copy
 from tamis.steps.functions.elements import NO_RESULT
 from tamis.steps.functions.runner import Calls
 from tamis.steps.functions.steps import FunctionFilter, FunctionMap, is_true
@@ -42,7 +43,7 @@ class Trip:
         self._decode = self._typed.decoder if self._typed else quick_json.object_decoder(exact=not only_adds)
         self._maps = any(isinstance(each, FunctionMap) for each in steps)
         self._stages = [
-            (number, each.caller.call, isinstance(each, FunctionFilter), _drops_on(each))
+            (number, _call_of(each, steps[:number]), isinstance(each, FunctionFilter), _drops_on(each))
             for number, each in enumerate(steps)
         ]
         self._screen: tuple[Any, bool] = None, False
@@ -128,6 +129,14 @@ class Trip:
         if self.only_adds and self._typed and type(value) is self._typed.model:
             value = self._typed.completed(value, payload)
         return json.encode_or_keep(value)
+
+
+def _call_of(step: Member, earlier: Sequence[Member]) -> Callable[[Any], Any]:
+    """A map after a map edits a copy, as the first may have put one object into the values of many records."""
+    call = step.caller.call
+    if isinstance(step, FunctionMap) and any(isinstance(other, FunctionMap) for other in earlier):
+        return lambda value: call(own_copy(value))
+    return call
 
 
 def _drops_on(step: Member) -> bool:
