@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from itertools import accumulate, repeat
 from typing import Any, Self
 
@@ -59,7 +60,9 @@ def _as_builtin(value: Any) -> Any:
     if isinstance(value, ExactFloat):
         return msgspec.Raw(value.text)
     if isinstance(value, pydantic.BaseModel):
-        return _with_numbers(value.model_dump(mode="json", by_alias=True), value.model_dump(by_alias=True))
+        # pydantic's warning about a field of another type quotes the value, which must stay out of the log.
+        dump = partial(value.model_dump, by_alias=True, warnings=False)
+        return _with_numbers(dump(mode="json"), dump())
     for builtin in (float, int, str):  # subclasses, such as NumPy's float64
         if isinstance(value, builtin):
             return builtin(value)
