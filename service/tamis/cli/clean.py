@@ -48,7 +48,7 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
     project = project_from(dataflow)
 
     async def clean_up(topics: "Topics") -> None:
-        groups, names = await leftovers(project, topics, named)
+        groups, names = await leftovers(project, topics, list(map(project.topic_name, named)))
         for line in [*(f"offsets of group {each}" for each in groups), *(f"topic {each}" for each in names)]:
             click.echo(f"{'would remove' if settings.brokers and not yes else 'removing'} {line}")
         if not groups and not names:

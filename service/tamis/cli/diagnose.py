@@ -120,9 +120,7 @@ def _explain_stored(project: "Project", only: str | None, at: Sequence[str], all
     for each in at:
         if not (found := re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,18})", each)):
             raise click.UsageError(f"--at takes TOPIC:PARTITION:OFFSET, such as orders:0:1841, not {each!r}")
-        names = {topic.name: topic.name for topic in project.flow.topics.values()}
-        name = ({id: topic.name for id, topic in project.flow.topics.items()} | names).get(found[1])
-        wanted.append((Place(name or found[1], int(found[2])), int(found[3])))
+        wanted.append((Place(project.topic_name(found[1]), int(found[2])), int(found[3])))
     services = {
         name: service
         for name, service in project.services(only).items()

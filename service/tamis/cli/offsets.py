@@ -72,7 +72,7 @@ def reset(
     chosen = project.flow.services[project.one_service(service)]
 
     async def move(topics: "Topics") -> list[list[object]]:
-        old = choose(await positions(project, topics, chosen), topic, partition)
+        old = choose(await positions(project, topics, chosen), topic and project.topic_name(topic), partition)
         new = await targets(topics, old, to)
         await topics.move(str(chosen.group), new)
         return [

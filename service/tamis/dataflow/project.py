@@ -51,6 +51,13 @@ class Project:
             raise ConfigError(f"say which service with --service: {', '.join(services)}")
         return next(iter(services))
 
+    def topic_name(self, written: str) -> str:
+        """The broker's name for a topic that a command names. An id of the dataflow wins over a name."""
+        topic = self.flow.topics.get(written)
+        if topic and not topic.name and not topic.matches(written):
+            raise ConfigError(f"{written} stands for the topics that match {topic.pattern}; name one of them")
+        return (topic and topic.name) or written
+
     def is_foreign(self, topic: str) -> bool:
         """Whether a pattern may follow it: it is not Kafka's own, nor a sink or internal topic of this dataflow."""
         return not topic.startswith("__") and not any(

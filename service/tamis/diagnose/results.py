@@ -1,6 +1,6 @@
 """What a sink would get, read back into values."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from tamis.dataflow.model import TopicSink, label_of
@@ -21,6 +21,10 @@ class Result(NamedTuple):
     """The topic's real name, which a route may have chosen; else the same as `sink`."""
     record: Record[Any]
     """Its topic, partition and offset are those of the input that it came from. A total's offset is -1."""
+
+    def names(self, ids: Container[str]) -> list[str]:
+        """What a user may call its sink. A name that is also one of the dataflow's topic `ids` means that id."""
+        return [self.sink] if self.target == self.sink or self.target in ids else [self.target, self.sink]
 
 
 def is_local(converter: Converter) -> bool:

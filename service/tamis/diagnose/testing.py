@@ -63,7 +63,7 @@ def run_case(project: Project, case: Case) -> list[str]:
         with closing(offline_toolbox(_with_lookups(project, case))) as toolbox, frozen(now, 0):
             scratch = Scratch(toolbox, str(case.service), strict=True, observer=tracer)
             outcome = _send(scratch, case.given, now)
-            sinks = list(_sink_faults(case, outcome.results))
+            sinks = list(_sink_faults(case, outcome.results, project))
             lines = [*sinks, *_failure_faults(case, outcome.failures, scratch, always=bool(sinks))]
             return lines + (first_lines(list(_drops(tracer.take()))) if sinks else [])
     except Wait as wait:
@@ -100,11 +100,11 @@ def _encoded(value: Any, converter: Converter | None) -> bytes | None:
     return None if value is None else written(value, converter)
 
 
-def _sink_faults(case: Case, results: Sequence[Result]) -> Iterator[str]:
+def _sink_faults(case: Case, results: Sequence[Result], project: Project) -> Iterator[str]:
     got: dict[str, list[Record[Any]]] = {name: [] for name in case.expect}
     for result in results:
-        names = [each for each in (result.target, result.sink) if each in case.expect]
-        for name in dict.fromkeys(names or [result.target]):
+        names = result.names(project.flow.topics)
+        for name in [each for each in names if each in case.expect] or names[:1]:
             got.setdefault(name, []).append(result.record)
     for name, records in got.items():
         if name not in case.expect:

@@ -43,7 +43,11 @@ class Application:
             scratch = Scratch(toolbox, self.project.one_service(self.service), strict=False)
             self._prepare_sinks(scratch)
             for found, failed in self._outcomes(scratch, given):
-                kept += [each for each in found if self.sink in (None, each.sink, each.target)]
+                kept += [
+                    each
+                    for each in found
+                    if self.sink is None or self.sink in each.names(self.project.flow.topics)
+                ]
                 for failure in sorted(failed, key=_position):
                     if (policy := scratch.policy(failure.step)) == "stop":
                         earlier = [each for each in kept if each.record.offset < _position(failure)]
