@@ -17,6 +17,7 @@ class Options(TypedDict, total=False):
     retry: Mapping[str, Any]
     batch: bool
     on_error: str
+    rekeys: bool
 
 
 @dataclass(frozen=True)

@@ -146,7 +146,7 @@ def test_the_page_is_current():
         settings_of(Operator),
         *(part for name in EXAMPLES for part in section(name, operators()[name])),
         "## Settings for a function",
-        "The function's decorator may give `concurrency`, `timeout`, `retry`, `batch` and `on_error` too.\n"
+        "The function's decorator may give `concurrency`, `timeout`, `retry`, `batch`, `rekeys` and `on_error` too.\n"
         "The step's own settings win.",
         settings_of(FunctionOperator, Operator),
     ]

@@ -66,6 +66,9 @@ class Plan:
     last_ns: dict[str, int] = field(default_factory=dict)
     """How long each step took when it last ran alone. The time of a pass is shared out by that."""
 
+    needs_keys: dict[str, str] = field(default_factory=dict)
+    """By the steps that were planned as keeping keys: why one that changes a key must stop the service."""
+
     def inlet_for(self, topic: str) -> Inlet | None:
         """A source that names the topic comes before one whose pattern matches it."""
         matching = [each for each in self.inlets if each.topic and each.topic.matches(topic)]
@@ -125,6 +128,11 @@ def build_plan(name: str, toolbox: Toolbox, *, strict: bool = False, finite: boo
             plan.stores[step] = Store(
                 step, per_partition=per_partition, budget_mb=project.settings.state_memory_mb
             )
+            for earlier in _earlier(service, operator) if per_partition else ():
+                plan.needs_keys[str(earlier.name)] = (
+                    f"the state of step {step} is split by the source's keys. Say `rekeys: true` on step "
+                    f"{earlier.name}, and run once with --reset-state {step}"
+                )
         if operator.operator == "aggregate" and (
             holders := [each for each in _earlier(service, operator) if each.holds]
         ):

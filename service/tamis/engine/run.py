@@ -10,7 +10,7 @@ from tamis.engine.plan import Plan, Segment, Stage
 from tamis.engine.rejects import Rejects
 from tamis.engine.sifting import pass_over, sift
 from tamis.engine.work import Work
-from tamis.errors import Unavailable
+from tamis.errors import RunError, Unavailable
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import Sieve
 from tamis.steps.batch import Batch, Fork, Read
@@ -165,8 +165,22 @@ class Run(Rejects):
                 tally[name, what] += number
         if self.observer:
             self.observer.after(stage, batch)
+        if step.rekeys and not stage.operator.changes_keys:
+            self._check_rekeying(name, batch)
         if (step.rekeys or step.stops_tombstones) and self.tombstones != "forward":
             self._drop_tombstones(batch, deletes, name)
+
+    def _check_rekeying(self, step: str, batch: Batch) -> None:
+        """Raises RunError if a step has changed a key, and the service was planned as if it would not."""
+        if reason := self.plan.needs_keys.get(step):
+            raise RunError(f"step {step} changed a record's key, but {reason}")
+        catalog = self.plan.outlets[0].catalog
+        for topic in {place.topic for place in batch.fork.places} if catalog and not self.tombstones else ():
+            if catalog and topic in catalog.known and catalog.known[topic].compacted:
+                raise RunError(
+                    f"step {step} changed a record's key, so a tombstone from the compacted topic {topic} could "
+                    "delete the wrong record. Say `rekeys: true` on the step, and `tombstones` on the service"
+                )
 
     def _pass(self, segment: Segment, first: int, read: Read, count: int) -> tuple[Batch, int]:
         """Gives the batch, and how many stages are then done."""

@@ -45,6 +45,7 @@ class FunctionStep(Step, Called, total=False):
     run: str
     expression: str
     batch: bool
+    rekeys: bool
     state: KeyedState
 
 

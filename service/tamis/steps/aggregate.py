@@ -112,7 +112,7 @@ class Aggregate(Operator):
         return any(each.variable == "key" for each in self.group_by.values())
 
     @property
-    def rekeys(self) -> bool:
+    def changes_keys(self) -> bool:
         return True
 
     @property

@@ -185,17 +185,17 @@ class Operator(Model):
         return self.multiplies or self.keeps_state
 
     @property
-    def rekeys(self) -> bool:
+    def changes_keys(self) -> bool:
         return False
 
     @property
     def may_rekey(self) -> bool:
         """Whether a change of key cannot be ruled out."""
-        return self.rekeys
+        return self.changes_keys
 
     @property
     def stops_tombstones(self) -> bool:
-        return self.rekeys
+        return self.changes_keys
 
     @property
     def default_name(self) -> str | None:

@@ -61,8 +61,8 @@ class Map(FunctionOperator):
         return bool(self.key or self.headers or self.timestamp)
 
     @property
-    def rekeys(self) -> bool:
-        return (self.key is not None and self.key.variable != "key") or super().rekeys
+    def changes_keys(self) -> bool:
+        return (self.key is not None and self.key.variable != "key") or super().changes_keys
 
     @property
     def changes_value(self) -> bool:  # type: ignore[override]
@@ -75,7 +75,7 @@ class Map(FunctionOperator):
 
 class _Map(Step):
     def __init__(self, operator: Map, tools: Tools, function: Step | None) -> None:
-        self.operator, self.function, self.rekeys = operator, function, operator.rekeys
+        self.operator, self.function, self.rekeys = operator, function, operator.changes_keys
         metadata = [operator.key, operator.timestamp, *(operator.headers or {}).values()]
         self.metadata_count = sum(each is not None for each in metadata)
         expressions = [*metadata, operator.expression, *(operator.set or {}).values()]

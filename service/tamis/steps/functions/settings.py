@@ -45,6 +45,9 @@ class Calling(Model):
     timeout: Annotated[Duration, Field(gt=0)] = Field(30.0, description="The longest that a call may take")
     retry: Retries = Field(default_factory=Retries, description="`attempts`, `backoff` and `on`")
     batch: bool = Field(False, description="The function takes a list and returns one of the same length")
+    rekeys: bool = Field(
+        False, description="The function changes keys, as through a helper in another module"
+    )
     on_error: OnError | None = Field(None, description="What a failing record does. Default: the service's")
 
 
@@ -132,6 +135,8 @@ class FunctionOperator(Calling, Operator):
             raise ValueError(
                 f"{function} is a @tamis.{decorator}, so it cannot be this step's {self.operator}"
             )
+        if self.calling.rekeys and not self.changes_value:
+            raise ValueError("a filter cannot change keys, so it takes no `rekeys`")
         if function.yields and (self.calling.batch or not self.multiplies):
             raise ValueError(f"{function} yields, which only a flat-map for one record at a time may do")
         if self.calling.concurrency > 1 and not function.is_async:
@@ -161,12 +166,16 @@ class FunctionOperator(Calling, Operator):
         return {"key": self.state.key.text.strip(), "ttl": self.state.ttl} if self.state else None
 
     @property
-    def rekeys(self) -> bool:
-        return self.changes_value and self.function is not None and self.function.sets_keys
+    def changes_keys(self) -> bool:
+        return (
+            self.changes_value
+            and self.function is not None
+            and (self.calling.rekeys or self.function.sets_keys)
+        )
 
     @property
     def may_rekey(self) -> bool:
-        return self.rekeys or (
+        return self.changes_keys or (
             self.changes_value and self.function is not None and self.function.knows_record
         )
 

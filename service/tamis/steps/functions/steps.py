@@ -113,7 +113,7 @@ class FunctionMap(Step):
     def __init__(self, operator: FunctionOperator, tools: Tools) -> None:
         assert operator.function
         self.caller = Caller(operator.function, operator.calling, tools, edits=True)
-        self.kind, self.forks, self.rekeys = operator.operator, operator.forks, operator.rekeys
+        self.kind, self.forks, self.rekeys = operator.operator, operator.forks, operator.changes_keys
         gives = without_none(operator.function.gives)
         self.careful = self.forks or self.caller.whole or (typing.get_origin(gives) or gives) is Record
 

@@ -134,7 +134,7 @@ class WithState(KeyedStep):
         assert operator.function and operator.state
         ttl = operator.state.ttl
         super().__init__(tools, None, idle=min(60.0, ttl or 60.0))
-        self.kind, self.negate, self.rekeys = operator.operator, negate, operator.rekeys
+        self.kind, self.negate, self.rekeys = operator.operator, negate, operator.changes_keys
         self.expires = bool(ttl) and not tools.finite
         self.key, self.columns = operator.state.key, Columns([operator.state.key], tools.context)
         self.caller = _InOrder(operator.function, operator.calling, tools, edits=self.kind != "filter")
