@@ -27,7 +27,7 @@ COPY --from=package /staged/opt/tamis /opt/tamis
 COPY dataflow.yaml ./
 COPY operators operators
 # The base ships no byte code for the standard library: the import writes it for the modules that tamis uses.
-RUN python -c "import tamis.cli, tamis.launch, tamis.topics.kafka" \
+RUN python -c "import tamis.cli, tamis.launch, tamis.kafka" \
     && python -m compileall -q operators \
     && chmod -R a+rX /app
 # A number, so that Kubernetes can tell that it is not root.

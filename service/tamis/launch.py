@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from tamis.dataflow.project import Project
-from tamis.engine.files.run import TooManyDeadLetters, run_files
-from tamis.engine.tuning import tune_interpreter
 from tamis.errors import ConfigError
-from tamis.topics.contract import Topics
+from tamis.runtime.files.run import TooManyDeadLetters, run_files
+from tamis.runtime.tuning import tune_interpreter
+from tamis.topics.contract import Broker
 
 log = logging.getLogger(__name__)
 
@@ -51,15 +51,20 @@ def _check(options: Options, *, finite: bool, endless: bool) -> None:
 
 def _serve(project: Project, services: Sequence[str], options: Options) -> None:
     from tamis.api.server import http_api
-    from tamis.engine.catalog import Catalog
-    from tamis.engine.serve import serve, stop_on_signals
-    from tamis.engine.session import with_topics
+    from tamis.runtime.supervisor.serve import serve, stop_on_signals
+    from tamis.runtime.topics.connect import with_broker
+    from tamis.runtime.topics.manager import TopicManager
 
-    async def serve_all(topics: Topics) -> None:
+    async def serve_all(topics: Broker) -> None:
         with stop_on_signals() as stop:
-            api, catalog = partial(http_api, project, ui=options.ui), Catalog(project, topics)
+            api, topic_manager = partial(http_api, project, ui=options.ui), TopicManager(project, topics)
             await serve(
-                catalog, services, stop, api, until_idle=options.until_idle, reset_state=options.reset_state
+                topic_manager,
+                services,
+                stop,
+                api,
+                until_idle=options.until_idle,
+                reset_state=options.reset_state,
             )
 
-    with_topics(project.settings, serve_all)
+    with_broker(project.settings, serve_all)

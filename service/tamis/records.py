@@ -12,7 +12,7 @@ Headers = list[tuple[str, bytes | None]]
 V = TypeVar("V")
 
 
-class Place(NamedTuple):
+class TopicPartition(NamedTuple):
     """One partition of a topic."""
 
     topic: str

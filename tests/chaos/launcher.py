@@ -13,11 +13,11 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from tamis.cli import main
+from tamis.kafka import wire
+from tamis.kafka.connection import Connection
+from tamis.kafka.membership import Generation
+from tamis.kafka.session import KafkaSession
 from tamis.topics.embedded import group, log
-from tamis.topics.kafka import wire
-from tamis.topics.kafka.connection import Connection
-from tamis.topics.kafka.lease import KafkaLease
-from tamis.topics.kafka.membership import Generation
 
 TRAP, SPRUNG = Path(f"trap-{os.getpid()}"), Path(f"sprung-{os.getpid()}")
 STEPS = {
@@ -42,7 +42,7 @@ def spring(point, group_name, address=""):
 
 
 def trap_kafka():
-    ask, commit = Connection.ask, KafkaLease.commit
+    ask, commit = Connection.ask, KafkaSession.commit
 
     async def trapped_ask(connection, api, *fields, **options):
         # A heartbeat would tell a woken worker that it is out, and the broker's fence would go untested.
@@ -58,31 +58,31 @@ def trap_kafka():
         spring(f"after-{step}", *where)
         return answer
 
-    async def watched_commit(lease, *work):
-        token = committing.set(lease._generation.group)
+    async def watched_commit(session, *work):
+        token = committing.set(session._generation.group)
         try:
-            await commit(lease, *work)
+            await commit(session, *work)
         finally:
             woken.discard(committing.get())
             committing.reset(token)
 
-    Connection.ask, KafkaLease.commit = trapped_ask, watched_commit
+    Connection.ask, KafkaSession.commit = trapped_ask, watched_commit
 
 
 def trap_embedded():
-    store_offsets, commit = log.store_offsets, group.EmbeddedLease.commit
+    store_offsets, commit = log.store_offsets, group.EmbeddedSession.commit
 
     def trapped_store(db, name, positions):
         spring("before-offsets", name)
         store_offsets(db, name, positions)
         spring("after-offsets", name)
 
-    async def trapped_commit(lease, *work):
-        spring("before-begin", lease._group)
-        await commit(lease, *work)
-        spring("after-end", lease._group)
+    async def trapped_commit(session, *work):
+        spring("before-begin", session._group)
+        await commit(session, *work)
+        spring("after-end", session._group)
 
-    log.store_offsets, group.EmbeddedLease.commit = trapped_store, trapped_commit
+    log.store_offsets, group.EmbeddedSession.commit = trapped_store, trapped_commit
 
 
 if __name__ == "__main__":

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from tamis.records import Place
-from tamis.topics.kafka import wire
-from tamis.topics.kafka.refusals import Code
+from tamis.kafka import wire
+from tamis.kafka.refusals import Code
+from tamis.records import TopicPartition
 from tests.chaos import faults
 from tests.chaos.link import LinkedCluster
 from tests.chaos.storm import Storm
@@ -51,7 +51,7 @@ def test_without_the_fence_a_woken_worker_repeats_records(job, cluster):
 def test_only_a_partitions_leader_serves_a_fetch(job):
     """A follower that is catching up would call a good offset out of range, which strands the partition."""
     job.produce("@in", [b"first"])
-    request = wire.FETCH, {Place(job.name("@in"), 0): 0}, 0, 1000, 1000
+    request = wire.FETCH, {TopicPartition(job.name("@in"), 0): 0}, 0, 1000, 1000
 
     async def ask_each_broker(topics):
         brokers = (await topics._cluster.metadata([])).brokers.values()

@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from tamis.connectors.settings import FileSink
+from tamis.connectors.settings import FileSinkSettings
 from tamis.errors import ConfigError, RunError
 from tamis.formats import json
 
 
 def sink(home, name, *, append=False, **settings):
-    return FileSink(type="file", path=name, **settings).open(home, append=append)
+    return FileSinkSettings(type="file", path=name, **settings).open(home, append=append)
 
 
 def send(writer, *values):
@@ -122,8 +122,8 @@ def test_a_whole_file_replaces_the_old_one_only_at_the_end(tmp_path, monkeypatch
 def run_and_kill(home, append, then):
     code = f"""
 import os, pathlib, resource, signal
-from tamis.connectors.settings import FileSink
-writer = FileSink(type="file", path="a.csv").open(pathlib.Path(), append={append})
+from tamis.connectors.settings import FileSinkSettings
+writer = FileSinkSettings(type="file", path="a.csv").open(pathlib.Path(), append={append})
 writer.write([None], [b'{{"a":1}}'])
 writer.flush()
 try:

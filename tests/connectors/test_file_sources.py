@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tamis.connectors.files import source
-from tamis.connectors.settings import FileSource
+from tamis.connectors.settings import FileSourceSettings
 from tamis.errors import ConfigError, RunError
 from tamis.formats import json
 from tests.support.machine import shared
@@ -33,7 +33,7 @@ def home(tmp_path_factory):
 
 def opened(home, name, content, **settings):
     (home / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return closing(FileSource(type="file", path=name, **settings).open(home))
+    return closing(FileSourceSettings(type="file", path=name, **settings).open(home))
 
 
 def read(home, name, content, **settings):
@@ -242,9 +242,9 @@ def test_the_fingerprint_follows_the_contents(home):
 )
 def test_a_row_of_standard_input_does_not_wait_for_the_next(form, text):
     code = f"""
-from tamis.connectors.settings import FileSink, FileSource
-rows = next(FileSource(type="file", path="-", format="{form}").open(None).batches())
-FileSink(type="file", path="-").open(None, append=False).write([None], rows.payloads)
+from tamis.connectors.settings import FileSinkSettings, FileSourceSettings
+rows = next(FileSourceSettings(type="file", path="-", format="{form}").open(None).batches())
+FileSinkSettings(type="file", path="-").open(None, append=False).write([None], rows.payloads)
 """
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -257,7 +257,7 @@ FileSink(type="file", path="-").open(None, append=False).write([None], rows.payl
 def test_a_missing_file_suggests_a_near_name(tmp_path):
     (tmp_path / "orders.csv").touch()
     with pytest.raises(ConfigError, match=r"did you mean 'orders\.csv'"):
-        FileSource(type="file", path="order.csv").open(tmp_path)
+        FileSourceSettings(type="file", path="order.csv").open(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -272,4 +272,4 @@ def test_a_missing_file_suggests_a_near_name(tmp_path):
 )
 def test_wrong_settings(settings):
     with pytest.raises(ValidationError):
-        FileSource(type="file", **settings)
+        FileSourceSettings(type="file", **settings)

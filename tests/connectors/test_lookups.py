@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sqlalchemy import Engine, event
 
 from tamis.connectors.index import KeyedIndex
-from tamis.connectors.settings import FileLookup, SqlLookup, SqlSink
+from tamis.connectors.settings import FileLookup, SqlLookup, SqlSinkSettings
 from tamis.connectors.sql import postgres_keys
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
@@ -34,7 +34,7 @@ def lookup_of(request, tmp_path):
             lookup = FileLookup(type="file", path="t.jsonl").open(tmp_path)
         else:
             settings = {"type": "sql", "url": request.getfixturevalue(request.param).url, "table": "t"}
-            writer = SqlSink(**settings, key=["id"]).open(tmp_path, append=False)
+            writer = SqlSinkSettings(**settings, key=["id"]).open(tmp_path, append=False)
             assert writer.write([None] * len(rows), payloads) == {}
             writer.finish()
             lookup = SqlLookup(**settings).open(tmp_path)

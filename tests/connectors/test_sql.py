@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tamis.connectors.settings import SqlLookup, SqlSink, SqlSource
+from tamis.connectors.settings import SqlLookup, SqlSinkSettings, SqlSourceSettings
 from tamis.connectors.sql import sqlite as sqlite_module
 from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.formats import json
@@ -18,7 +18,9 @@ def sink(tmp_path):
     writers = []
 
     def make(db, table="t", append=False, **settings):
-        writers.append(SqlSink(type="sql", url=db.url, table=table, **settings).open(tmp_path, append=append))
+        writers.append(
+            SqlSinkSettings(type="sql", url=db.url, table=table, **settings).open(tmp_path, append=append)
+        )
         return writers[-1]
 
     yield make
@@ -30,7 +32,7 @@ def sink(tmp_path):
 def read(tmp_path):
     def rows(db, **settings):
         with closing(
-            SqlSource(type="sql", url=db.url, **settings or {"table": "t"}).open(tmp_path)
+            SqlSourceSettings(type="sql", url=db.url, **settings or {"table": "t"}).open(tmp_path)
         ) as reader:
             return [json.decode(payload) for rows in reader.batches() for payload in rows.payloads]
 
@@ -149,7 +151,7 @@ def test_a_query_streams_in_order_while_a_sink_writes_beside_it(db, sink, tmp_pa
     send(sink(db), *({"n": n, "s": "a:b"} for n in range(300)))
     query = "SELECT n FROM t WHERE s LIKE 'a:%' ORDER BY n DESC -- newest first\n;"
     copy = sink(db, "copy")
-    with closing(SqlSource(type="sql", url=db.url, query=query).open(tmp_path)) as reader:
+    with closing(SqlSourceSettings(type="sql", url=db.url, query=query).open(tmp_path)) as reader:
         numbers = []
         for rows in reader.batches(after=10, rows=100):
             assert len(rows.payloads) <= 100
@@ -204,7 +206,7 @@ def test_a_locked_sqlite_file_is_unavailable_and_then_passes(sqlite, sink, read,
 
 
 def test_what_waiting_cannot_cure_shows_no_password_and_no_row(pg, read, tmp_path):
-    wrong = SqlSource(type="sql", url=pg.url.replace(PASSWORD, "not-this-one"), table="t")
+    wrong = SqlSourceSettings(type="sql", url=pg.url.replace(PASSWORD, "not-this-one"), table="t")
     with pytest.raises(RunError, match="authentication failed") as caught:
         next(wrong.open(tmp_path).batches())
     assert "not-this-one" not in f"{caught.value} {wrong!r}"
@@ -232,7 +234,7 @@ def test_workers_create_one_table_at_once(db, sink, read):
 )
 def test_a_wrong_url(tmp_path, url, message):
     with pytest.raises(ConfigError, match=message):
-        SqlSource(type="sql", url=url, table="t").open(tmp_path)
+        SqlSourceSettings(type="sql", url=url, table="t").open(tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -240,7 +242,7 @@ def test_a_wrong_url(tmp_path, url, message):
 def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ConfigError, match=rf"tamis\[{extra}\]"):
-        SqlSource(type="sql", url="postgresql://127.0.0.1:1/shop", table="t").open(tmp_path)
+        SqlSourceSettings(type="sql", url="postgresql://127.0.0.1:1/shop", table="t").open(tmp_path)
 
 
 def test_a_sink_fed_from_a_topic_needs_a_key(sqlite, sink):

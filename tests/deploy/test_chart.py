@@ -64,7 +64,7 @@ def test_the_default_pod_is_locked_down_and_probed():
 
 
 def test_the_shortest_grace_period_outlasts_a_shutdown():
-    from tamis.engine.pool import _STOP_SECONDS
+    from tamis.runtime.supervisor.processes import _STOP_SECONDS
 
     schema = json.loads((CHART / "values.schema.json").read_text())
     assert schema["properties"]["terminationGracePeriodSeconds"]["minimum"] > _STOP_SECONDS + 5

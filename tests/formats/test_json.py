@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tamis.batch.batch import attempt
 from tamis.errors import RecordError
 from tamis.formats import json
-from tamis.steps.batch import attempt
 from tests.support.offline import through
 
 NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,22})(\.[0-9]{1,22})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)

@@ -4,14 +4,14 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tamis.batch.batch import Batch, RecordBatch
+from tamis.batch.signals import BatchContext
 from tamis.expression import parse
 from tamis.formats.converters import JSON
 from tamis.formats.json import MAX_DEPTH, decode, encode
 from tamis.formats.quick_json import decode_parts, fields_decoder
-from tamis.records import Place, PlainMessage
-from tamis.steps.batch import Batch, Fork
+from tamis.records import PlainMessage, TopicPartition
 from tamis.steps.expressions import Columns
-from tamis.steps.signals import Pace
 
 EXPRESSIONS = [
     "$.a",
@@ -101,10 +101,16 @@ def columns():
 
 def outcome(each, given, *, whole):
     messages = [PlainMessage(b"k", payload, [], 0, offset) for offset, payload in enumerate(given)]
-    fork = Fork(
-        messages, given, [Place("in", 0)] * len(given), JSON, source="source", original=True, verified=False
+    fork = RecordBatch(
+        messages,
+        given,
+        [TopicPartition("in", 0)] * len(given),
+        JSON,
+        source="source",
+        original=True,
+        verified=False,
     )
-    batch = Batch(fork, Pace())
+    batch = Batch(fork, BatchContext())
     batch.step = "step"
     if whole:
         batch.values()

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tamis
+from tamis.batch.signals import BatchContext, PausePartition, SplitBatch
 from tamis.errors import ConfigError
 from tamis.formats.values.keys import MAX_MATCHES
 from tamis.steps.joining import finder
-from tamis.steps.signals import Pace, Smaller, Wait
 from tests.support.offline import Offline, Outcome
 
 ROWS = [
@@ -74,7 +74,7 @@ def unordered(values):
 def test_each_kind_of_join(right, how, wanted, dropped):
     outcome = joined(right(), [{"id": 1}, {"id": 2}, {"id": 3}, {"id": None}], how=how)
     assert unordered(outcome.values) == unordered(dict(zip(["id", "name"], each)) for each in wanted)
-    assert (outcome.work.tally["join", "dropped"], outcome.errors) == (dropped, [])
+    assert (outcome.work.counters["join", "dropped"], outcome.errors) == (dropped, [])
 
 
 def test_a_sifting_join_leaves_the_bytes_alone(right):
@@ -141,7 +141,7 @@ def test_nothing_depends_on_the_batch_size(rows, records, how, kind, cache, tomb
             outcome = Outcome()
             for start in range(0, len(records), size):
                 outcome.add(service.send(records[start : start + size]))
-        counts = {name: count for name, count in outcome.work.tally.items() if count and name[1] != "ns"}
+        counts = {name: count for name, count in outcome.work.counters.items() if count and name[1] != "ns"}
         results.append((outcome.raw, outcome.errors, counts))
     assert results[0] == results[1] == results[2]
 
@@ -226,7 +226,7 @@ def test_an_outage_makes_the_partition_wait(error, count):
     def find(keys):
         raise error
 
-    with pytest.raises(Wait) as wait:
+    with pytest.raises(PausePartition) as wait:
         lookup = {"type": "function", "uses": find, "retry": {"backoff": "1ms"}}
         joined(lookup, [{"id": None}, *({"id": n} for n in range(count))])
     assert wait.value.offset == 1
@@ -256,8 +256,8 @@ def test_a_key_with_too_many_rows_fails_alone_and_still_counts_as_a_match(tmp_pa
     lookup = in_sqlite(tmp_path, [{"id": 1}] * (MAX_MATCHES + 1) + [{"id": 2}])
     records = [{"id": 1}, {"id": 2}]
     with joining(lookup) as service:
-        with pytest.raises(Smaller):
-            service.send(records, pace=Pace(divisible=True))
+        with pytest.raises(SplitBatch):
+            service.send(records, batch_context=BatchContext(divisible=True))
         outcome = service.send(records)
     assert outcome.values == [{"id": 2}] and "100,000 rows" in outcome.errors[0]
     assert joined(lookup, records[:1], how="left_semi").values == records[:1]

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tamis
-from tamis.steps.functions import one_pass
-from tamis.steps.signals import Cancelled, Pace, Wait
-from tamis.topics.kafka import unread
+from tamis.batch.signals import BatchContext, Cancelled, PausePartition
+from tamis.kafka import unread
+from tamis.steps.calling import one_pass
 from tests.support.job import Seen
 from tests.support.offline import Offline
 
@@ -153,7 +153,8 @@ def outcome_of(steps, batches, *, fused, **options):
         found = [service.send([Seen(value, b"k") for value in records], unread=fused) for records in batches]
     letters = [[(one.origin, one.step, one.error, one.message) for one in each.letters] for each in found]
     counts = [
-        {key: count for key, count in each.work.tally.items() if count and key[1] != "ns"} for each in found
+        {key: count for key, count in each.work.counters.items() if count and key[1] != "ns"}
+        for each in found
     ]
     return [each.out for each in found], letters, counts
 
@@ -186,7 +187,7 @@ def test_what_the_first_filter_drops_is_not_kept_in_the_batch(step):
     with Offline([{"operator": "filter", **step}]) as service:
         service.send([{"n": 0}])
         (delivery,) = service.send([{"n": n} for n in range(6)], unread=True).work.deliveries
-    assert [each.offset for each in delivery.fork.messages] == [2, 4, 6]
+    assert [each.offset for each in delivery.input.messages] == [2, 4, 6]
 
 
 def test_a_record_goes_through_all_the_steps_before_the_next():
@@ -204,18 +205,18 @@ def test_a_record_goes_through_all_the_steps_before_the_next():
 
 
 def test_a_cancelled_batch_leaves_nothing_behind_for_the_next():
-    pace, release = Pace(), threading.Event()
+    batch_context, release = BatchContext(), threading.Event()
 
     def slow(value: dict) -> dict:
         if value["n"] == 1:
-            pace.cancelled.set()
+            batch_context.cancelled.set()
             release.wait()
         return value
 
     with Offline([{"operator": "map", "uses": slow}]) as service:
         service.send([{"n": 0}])
         with pytest.raises(Cancelled):
-            service.send([{"n": 1}, {"n": 2}], pace=pace)
+            service.send([{"n": 1}, {"n": 2}], batch_context=batch_context)
         threading.Timer(0.2, release.set).start()
         assert service.send([{"n": 3}]).values == [{"n": 3}]
         assert not service.plan.segments["source:in"].passes[0].stood_down
@@ -264,7 +265,7 @@ def test_timeouts_retries_and_waits_still_work():
     assert run(0, 1, 4) == ([0, 1, 4], [])
     assert run(0, 2, 4) == ([0, 4], ["TimeoutError: no answer within 0.5s"])
     never.set()
-    with pytest.raises(Wait):
+    with pytest.raises(PausePartition):
         run(0, 3)
 
 

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
 from tamis.records import Output
+from tamis.runtime.topics.connect import open_broker
 from tamis.settings import Settings
-from tamis.topics import open_topics
 from tests.support.machine import eventually
 
 TAMIS = [sys.executable, "-m", "tamis"]
@@ -165,10 +165,10 @@ class Job:
                 each.process.wait()
 
     def on_topics(self, use):
-        """Call an async function with tamis's own `Topics`."""
+        """Call an async function with tamis's own `Broker`."""
 
         async def main():
-            topics = await open_topics(Settings(brokers=self.brokers, data_dir=self.folder / ".tamis"))
+            topics = await open_broker(Settings(brokers=self.brokers, data_dir=self.folder / ".tamis"))
             try:
                 return await use(topics)
             finally:
@@ -219,10 +219,10 @@ class Job:
 
         async def read(topics):
             spans = await topics.spans(name)
-            starts, ends = ({place: span[side] for place, span in spans.items()} for side in (0, 1))
+            starts, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
             async with aclosing(topics.read(starts, ends)) as chunks:
                 return [
-                    Seen(each.value, each.key, each.headers, each.timestamp, chunk.place.partition)
+                    Seen(each.value, each.key, each.headers, each.timestamp, chunk.tp.partition)
                     async for chunk in chunks
                     for each in chunk.messages
                 ]

@@ -5,21 +5,21 @@ from dataclasses import dataclass, field
 from tamis.dataflow.document import Document
 from tamis.dataflow.modules import Operators
 from tamis.dataflow.project import build_project
-from tamis.engine.intake import Intake
-from tamis.engine.plan import build_plan
-from tamis.engine.run import run
-from tamis.engine.toolbox import Toolbox
-from tamis.engine.work import Work
-from tamis.records import Place, PlainMessage
+from tamis.records import PlainMessage, TopicPartition
+from tamis.runtime.checkpoint import BatchResult
+from tamis.runtime.executor import run
+from tamis.runtime.plan import build_plan
+from tamis.runtime.resources import Resources
+from tamis.runtime.source_batch import SourceBatch
 from tamis.settings import Settings
-from tamis.steps.stateful.memory import Moment
+from tamis.steps.stateful.memory import InputProgress
 from tests.support.job import Seen, as_seen
 from tests.support.topics import fetched, record_batches
 
 
 @dataclass
 class Outcome:
-    work: Work = field(default_factory=Work)
+    work: BatchResult = field(default_factory=BatchResult)
 
     def sink(self, topic):
         return [
@@ -52,7 +52,7 @@ class Outcome:
     def add(self, other):
         self.work.deliveries += other.work.deliveries
         self.work.letters += other.work.letters
-        self.work.tally.update(other.work.tally)
+        self.work.counters.update(other.work.counters)
         return self
 
 
@@ -70,28 +70,30 @@ class Offline:
             "services": {"main": ends | {"transforms": transforms} | service},
         }
         project = build_project(Document(flow | (top or {})), Operators(functions or {}), Settings())
-        self.toolbox = Toolbox(project)
-        self.plan = build_plan("main", self.toolbox, finite=finite, strict=strict)
+        self.resources = Resources(project)
+        self.plan = build_plan("main", self.resources, finite=finite, strict=strict)
         self.offsets = {}
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self.toolbox.close()
+        self.resources.close()
 
-    def send(self, records, *, partition=0, moment=None, pace=None, topic="in", unread=False):
+    def send(self, records, *, partition=0, moment=None, batch_context=None, topic="in", unread=False):
         """One batch. With `unread` it comes as it does from Kafka."""
-        place, inlet = Place(topic, partition), self.plan.inlet_for(topic)
+        tp, inlet = TopicPartition(topic, partition), self.plan.inlet_for(topic)
         messages = [
             PlainMessage(each.key, each.value, each.headers, each.timestamp, offset)
-            for offset, each in enumerate(map(as_seen, records), self.offsets.get(place, 0))
+            for offset, each in enumerate(map(as_seen, records), self.offsets.get(tp, 0))
         ]
-        parts = [(place, messages)]
+        parts = [(tp, messages)]
         if unread and messages:
-            parts = [(place, each.messages) for each in fetched(place, record_batches(messages, 200))]
-        work = run(self.plan, inlet.name, Intake(inlet, parts), moment=moment, pace=pace)
-        self.offsets[place] = self.offsets.get(place, 0) + len(messages)
+            parts = [(tp, each.messages) for each in fetched(tp, record_batches(messages, 200))]
+        work = run(
+            self.plan, inlet.name, SourceBatch(inlet, parts), moment=moment, batch_context=batch_context
+        )
+        self.offsets[tp] = self.offsets.get(tp, 0) + len(messages)
         for store in self.plan.stores.values():
             for table in store.tables.values():
                 table.settle()
@@ -101,7 +103,11 @@ class Offline:
         """The end of the input."""
         outcome = Outcome()
         while True:
-            outcome.add(self.send([], moment=Moment(list(self.offsets) or [Place("in", 0)], final=True)))
+            outcome.add(
+                self.send(
+                    [], moment=InputProgress(list(self.offsets) or [TopicPartition("in", 0)], final=True)
+                )
+            )
             if not any(step.behind for step in self.plan.stateful().values()):
                 return outcome
 

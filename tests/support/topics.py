@@ -5,11 +5,11 @@ import inspect
 import struct
 import time
 
+from tamis.kafka import decoding, encoding
+from tamis.kafka.batches import Expander
+from tamis.kafka.connection import Connection
 from tamis.records import Output
 from tamis.topics.contract import Start, Subscription
-from tamis.topics.kafka import decoding, encoding
-from tamis.topics.kafka.batches import Expander
-from tamis.topics.kafka.connection import Connection
 
 TIME = 1_700_000_000_000
 
@@ -38,19 +38,19 @@ def record_batches(messages, limit):
     return found
 
 
-def fetched(place, batches):
+def fetched(tp, batches):
     """The chunks that a lease gives for them."""
-    return list(decoding.chunks(place, 0, memoryview(b"".join(batches)), [], Expander()))
+    return list(decoding.chunks(tp, 0, memoryview(b"".join(batches)), [], Expander()))
 
 
 async def contents(topics, topic):
     """The committed messages of each partition that has some."""
     spans = await topics.spans(topic, settled=True)
-    starts, ends = ({place: span[side] for place, span in spans.items()} for side in (0, 1))
+    starts, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
     found = {}
     async for chunk in topics.read(starts, ends):
         if chunk.messages:
-            found.setdefault(chunk.place.partition, []).extend(chunk.messages)
+            found.setdefault(chunk.tp.partition, []).extend(chunk.messages)
     return found
 
 
@@ -64,14 +64,14 @@ async def join(topics, group, *sources, start=None, sole_owner=False):
     return await topics.join(Subscription(group, dict.fromkeys(sources, start or Start()), sole_owner))
 
 
-async def take(lease, count):
+async def take(session, count):
     """Poll until `count` values have come. Gives them, and the positions to commit."""
     found, positions = [], {}
     async with asyncio.timeout(60):
         while len(found) < count:
-            for chunk in await lease.poll(1):
+            for chunk in await session.poll(1):
                 found += (message.value for message in chunk.messages)
-                positions[chunk.place] = chunk.next_offset
+                positions[chunk.tp] = chunk.next_offset
     return found, positions
 
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from tamis.errors import ConfigError, RunError, Unavailable
-from tamis.records import Place
-from tamis.topics.contract import LeaseLost, Span, Start
+from tamis.records import TopicPartition
+from tamis.topics.contract import PartitionsLost, Span, Start
 from tests.support.topics import TIME, contents, fields, join, numbers, output, soon, take, values
 
 
@@ -97,7 +97,7 @@ async def test_log_append_time_replaces_the_timestamp(topics, unique):
 
 
 async def test_spans_times_and_ranges(topics, unique):
-    first, second = Place(unique, 0), Place(unique, 1)
+    first, second = TopicPartition(unique, 0), TopicPartition(unique, 1)
     await topics.create(unique, 2, {"retention.ms": "-1"})
     await topics.write([output(unique, numbers(10), timestamps=[TIME + 10 * n for n in range(10)])])
     assert await topics.spans(unique) == {first: Span(0, 10), second: Span(0, 0)}
@@ -111,7 +111,7 @@ async def test_spans_times_and_ranges(topics, unique):
 async def test_a_reader_without_an_end_follows_another_writer(topics, where, connect, unique):
     await topics.create(unique, 1, {})
     writer = await connect(**where)
-    async with contextlib.aclosing(topics.read({Place(unique, 0): 0})) as reader:
+    async with contextlib.aclosing(topics.read({TopicPartition(unique, 0): 0})) as reader:
         for value in (b"a", b"b"):
             waiting = asyncio.ensure_future(anext(reader))
             await writer.write([output(unique, [value])])
@@ -120,21 +120,21 @@ async def test_a_reader_without_an_end_follows_another_writer(topics, where, con
 
 async def test_the_next_lease_goes_on_from_the_last_commit(topics, names):
     source, sink, group = names
-    place = Place(source, 0)
+    tp = TopicPartition(source, 0)
     await topics.create(source, 1, {})
     await topics.create(sink, 1, {})
     await topics.write([output(source, numbers(10))])
     member = await join(topics, group, source)
-    lease = await member.lease()
-    assert (lease.positions, lease.blocked, lease.ends()) == ({place: 0}, {}, {place: 10})
-    assert (await take(lease, 10))[0] == numbers(10)
-    await lease.commit([output(sink, [b"a"])], {place: 4})
-    await lease.commit([output(sink, [b"b"]), output(sink, [])], {})
-    await lease.release()
-    with pytest.raises(LeaseLost):
-        await lease.commit([output(sink, [b"late"])], {place: 10})
-    assert await topics.offsets(group) == {place: 4}
-    assert (await take(await member.lease(), 6))[0] == numbers(4, 10)
+    session = await member.session()
+    assert (session.positions, session.blocked, session.ends()) == ({tp: 0}, {}, {tp: 10})
+    assert (await take(session, 10))[0] == numbers(10)
+    await session.commit([output(sink, [b"a"])], {tp: 4})
+    await session.commit([output(sink, [b"b"]), output(sink, [])], {})
+    await session.release()
+    with pytest.raises(PartitionsLost):
+        await session.commit([output(sink, [b"late"])], {tp: 10})
+    assert await topics.offsets(group) == {tp: 4}
+    assert (await take(await member.session(), 6))[0] == numbers(4, 10)
     assert await values(topics, sink) == [b"a", b"b"]
 
 
@@ -153,10 +153,10 @@ async def test_packed_outputs_arrive_as_plain_ones_do(topics, names, unique):
     source, _, group = names
     await topics.create(source, 1, {})
     member = await join(topics, group, source)
-    lease = await member.lease()
+    session = await member.session()
     plain, packed = outputs.values()
     for _ in range(2):
-        await lease.commit([*plain, *[await lease.pack(each) for each in packed]], {})
+        await session.commit([*plain, *[await session.pack(each) for each in packed]], {})
     await member.leave()
     found = [
         {at: list(map(fields, its)) for at, its in (await contents(topics, each)).items()} for each in outputs
@@ -170,13 +170,15 @@ async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, whe
     for topic in (source, sink):
         await topics.create(topic, 1, {})
     await topics.write([output(source, [b"in"])])
-    lease = await (await join(topics, group, source)).lease()
-    await lease.commit([output(sink, [b"first"])], {})
+    session = await (await join(topics, group, source)).session()
+    await session.commit([output(sink, [b"first"])], {})
     await (await connect(**where)).delete(sink)
     with pytest.raises(Unavailable, match=f"topic {sink} does not exist"):
-        await lease.commit([output(source, [b"half"]), output(sink, [b"half"])], {Place(source, 0): 1})
-    await lease.release()
-    assert await topics.offsets(group) == {Place(source, 0): 0}
+        await session.commit(
+            [output(source, [b"half"]), output(sink, [b"half"])], {TopicPartition(source, 0): 1}
+        )
+    await session.release()
+    assert await topics.offsets(group) == {TopicPartition(source, 0): 0}
     assert await values(topics, source) == [b"in"]
 
 
@@ -184,13 +186,13 @@ async def test_a_deleted_source_is_a_reason_not_silence(topics, where, connect, 
     source, _, group = names
     await topics.create(source, 1, {})
     member = await join(topics, group, source)
-    lease = await member.lease()
+    session = await member.session()
     await (await connect(**where)).delete(source)
     with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
-        await take(lease, 1)
-    await lease.release()
+        await take(session, 1)
+    await session.release()
     with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
-        await member.lease()
+        await member.session()
 
 
 @pytest.mark.parametrize(
@@ -208,42 +210,42 @@ async def test_a_new_group_keeps_its_start_over_a_restart(topics, names, start, 
     await topics.create(source, 1, {})
     await topics.write([output(source, numbers(10))])
     member = await join(topics, group, source, start=start)
-    await member.lease()
+    await member.session()
     await member.leave()
     await topics.write([output(source, numbers(10, 12))])
-    lease = await (await join(topics, group, source, start=start)).lease()
-    assert (await take(lease, 12 - offset))[0] == numbers(offset, 12)
+    session = await (await join(topics, group, source, start=start)).session()
+    assert (await take(session, 12 - offset))[0] == numbers(offset, 12)
 
 
 async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(topics, names):
     source, _, group = names
-    paused = Place(source, 0)
+    paused = TopicPartition(source, 0)
     await topics.create(source, 2, {})
     await topics.write([output(source, numbers(5), partition=0)])
-    lease = await (await join(topics, group, source)).lease()
-    lease.pause(paused)
+    session = await (await join(topics, group, source)).session()
+    session.pause(paused)
     await topics.write([output(source, [b"other"], partition=1)])
-    assert (await take(lease, 1))[0] == [b"other"]
+    assert (await take(session, 1))[0] == [b"other"]
     await topics.write([output(source, numbers(5, 8), partition=0)])
 
     async def heard():
-        assert await lease.poll(0.05) == []
-        return lease.ends()[paused] == 8
+        assert await session.poll(0.05) == []
+        return session.ends()[paused] == 8
 
     await soon(heard, "the end of the paused partition")
-    lease.resume(paused)
-    assert (await take(lease, 8))[0] == numbers(8)
+    session.resume(paused)
+    assert (await take(session, 8))[0] == numbers(8)
 
 
 async def test_a_rewound_partition_is_read_again_from_there(topics, names):
     source, _, group = names
     await topics.create(source, 1, {})
     await topics.write([output(source, numbers(10))])
-    lease = await (await join(topics, group, source)).lease()
-    await take(lease, 10)
+    session = await (await join(topics, group, source)).session()
+    await take(session, 10)
     await topics.write([output(source, numbers(10, 12))])
-    lease.rewind(Place(source, 0), 4)
-    assert await take(lease, 8) == (numbers(4, 12), {Place(source, 0): 12})
+    session.rewind(TopicPartition(source, 0), 4)
+    assert await take(session, 8) == (numbers(4, 12), {TopicPartition(source, 0): 12})
 
 
 async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
@@ -251,48 +253,48 @@ async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
     await topics.create(source, 3, {})
     written = [number.ljust(10_000) for number in numbers(1500)]
     await topics.write([output(source, written, lanes=list(range(1500)))])
-    lease = await (await join(topics, group, source)).lease()
+    session = await (await join(topics, group, source)).session()
     found, turns = {0: [], 1: [], 2: []}, 0
     while sum(map(len, found.values())) < len(written):
-        polling = asyncio.ensure_future(lease.poll(1))
+        polling = asyncio.ensure_future(session.poll(1))
         await asyncio.wait([polling], timeout=(0, 0.001, 5)[(turns := turns + 1) % 3])
         if polling.cancel():
             await asyncio.wait([polling])
             continue
         assert sum(len(chunk.messages) for chunk in polling.result()) * 10_000 < 3 << 20
         for chunk in polling.result():
-            found[chunk.place.partition] += (message.value for message in chunk.messages)
+            found[chunk.tp.partition] += (message.value for message in chunk.messages)
         assert max(map(len, found.values())) - min(map(len, found.values())) < 350
     assert found == {number: written[number::3] for number in range(3)}
 
 
 async def test_only_a_stopped_group_is_moved_or_forgotten(topics, names):
     source, _, group = names
-    place = Place(source, 0)
+    tp = TopicPartition(source, 0)
     await topics.create(source, 1, {})
     await topics.write([output(source, numbers(5))])
     assert (await topics.is_running(group), await topics.offsets(group)) == (False, {})
     member = await join(topics, group, source)
-    await member.lease()
+    await member.session()
     assert await topics.is_running(group)
     with pytest.raises(RunError, match="running"):
-        await topics.move(group, {place: 3})
+        await topics.move(group, {tp: 3})
     with pytest.raises(RunError, match="running"):
         await topics.forget(group)
     await member.leave()
-    await topics.move(group, {place: 3})
+    await topics.move(group, {tp: 3})
     member = await join(topics, group, source)
-    assert (await member.lease()).positions == {place: 3}
+    assert (await member.session()).positions == {tp: 3}
     await member.leave()
     await topics.forget(group)
     assert await topics.offsets(group) == {}
-    lease = await (await join(topics, group, source)).lease()
-    assert (lease.positions, lease.blocked) == ({place: 0}, {})
+    session = await (await join(topics, group, source)).session()
+    assert (session.positions, session.blocked) == ({tp: 0}, {})
 
 
 async def test_an_offset_past_the_end_blocks_its_partition(topics, names):
     source, _, group = names
     await topics.create(source, 1, {})
-    await topics.move(group, {Place(source, 0): 50})
-    lease = await (await join(topics, group, source)).lease()
-    assert "`tamis offsets reset`" in lease.blocked[Place(source, 0)]
+    await topics.move(group, {TopicPartition(source, 0): 50})
+    session = await (await join(topics, group, source)).session()
+    assert "`tamis offsets reset`" in session.blocked[TopicPartition(source, 0)]

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tamis.errors import ConfigError, RunError
-from tamis.records import Place
+from tamis.records import TopicPartition
 from tamis.topics.embedded import compaction, remove
 from tests.support.topics import contents, join, numbers, output, soon, values
 
@@ -14,22 +14,22 @@ WORKER = """
 import asyncio, sys
 from tamis.records import Output
 from tamis.settings import Settings
-from tamis.topics import open_topics
+from tamis.runtime.topics.connect import open_broker
 from tamis.topics.contract import Start, Subscription
 
 async def main(folder, job):
-    topics = await open_topics(Settings(_env_file=None, data_dir=folder))
+    broker = await open_broker(Settings(_env_file=None, data_dir=folder))
     for name in ("in", "out"):
-        await topics.create(name, 1, {})
+        await broker.create(name, 1, {})
     if job == "copy":
-        lease = await (await topics.join(Subscription("copy", {"in": Start()}))).lease()
+        session = await (await broker.join(Subscription("copy", {"in": Start()}))).session()
         while True:
-            for chunk in await lease.poll(1):
-                for each in chunk.messages:
-                    copy = Output("out", [None], [each.value], [[]], [0], [0])
-                    await lease.commit([copy], {chunk.place: each.offset + 1})
+            for chunk in await session.poll(1):
+                for record in chunk.messages:
+                    copy = Output("out", [None], [record.value], [[]], [0], [0])
+                    await session.commit([copy], {chunk.tp: record.offset + 1})
     for number in range(100):
-        await topics.write([Output("in", [job.encode()], [b"%d" % number], [[]], [0], [0])])
+        await broker.write([Output("in", [job.encode()], [b"%d" % number], [[]], [0], [0])])
 
 asyncio.run(main(*sys.argv[1:]))
 """
@@ -131,14 +131,14 @@ async def test_compaction_keeps_the_latest_values_and_lets_deleted_keys_go(conne
     assert {each.key: each.value for each in messages} == {b"quiet": b"kept"} | dict.fromkeys(
         numbers(5), b"99"
     )
-    assert (await topics.spans("log"))[Place("log", 0)].end == 503
+    assert (await topics.spans("log"))[TopicPartition("log", 0)].end == 503
 
 
 async def test_compaction_spares_what_a_group_has_yet_to_read(connect, monkeypatch):
     monkeypatch.setattr(compaction, "RECENT", 20)
     topics = await connect()
     await topics.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
-    await topics.move("slow", {Place("log", 0): 10})
+    await topics.move("slow", {TopicPartition("log", 0): 10})
     for turn in numbers(100):
         await topics.write([output("log", [turn], keys=[b"k"])])
     assert await values(topics, "log") == numbers(9, 100)

@@ -6,26 +6,26 @@ from fastapi import FastAPI, Response
 from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
-from tamis.api.metrics import CrewCollector
+from tamis.api.metrics import ServiceCollector
 from tamis.api.page import page_routes
 from tamis.api.status import status
 from tamis.api.tap import Tap
 from tamis.dataflow.project import Project
-from tamis.engine.crew import Crew
+from tamis.runtime.supervisor.local import Supervisor
 
 
-def create_app(project: Project, crew: Crew, token: str | None) -> FastAPI:
+def create_app(project: Project, supervisor: Supervisor, token: str | None) -> FastAPI:
     """The handlers are async so that they read the workers' state on the loop that changes it."""
     app = FastAPI(title="tamis", docs_url=None, redoc_url=None, openapi_url=None)
-    app.include_router(page_routes(Tap(crew), token))
+    app.include_router(page_routes(Tap(supervisor), token))
     steps = {name: [str(step.name) for step in each.steps()] for name, each in project.flow.services.items()}
     registry = CollectorRegistry()
-    registry.register(CrewCollector(crew, steps))
+    registry.register(ServiceCollector(supervisor, steps))
     ProcessCollector(registry=registry)
 
     @app.get("/healthz")
     async def healthz() -> Response:
-        reason = crew.dead()
+        reason = supervisor.dead()
         return (
             JSONResponse({"alive": False, "reason": reason}, 503) if reason else JSONResponse({"alive": True})
         )
@@ -33,7 +33,9 @@ def create_app(project: Project, crew: Crew, token: str | None) -> FastAPI:
     @app.get("/readyz")
     async def readyz() -> Response:
         reasons = [
-            f"service {name}: {why}" for name, report in crew.reports().items() for why in report.reasons
+            f"service {name}: {why}"
+            for name, report in supervisor.reports().items()
+            for why in report.reasons
         ]
         return JSONResponse({"ready": not reasons, "reasons": reasons}, 503 if reasons else 200)
 
@@ -43,6 +45,6 @@ def create_app(project: Project, crew: Crew, token: str | None) -> FastAPI:
 
     @app.get("/status", response_model=None)
     async def status_of_all() -> dict[str, Any]:
-        return status(project, crew.reports())
+        return status(project, supervisor.reports())
 
     return app

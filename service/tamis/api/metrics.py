@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from tamis.engine.crew import Crew
-from tamis.engine.status import Report
+from tamis.runtime.status import Report
+from tamis.runtime.supervisor.local import Supervisor
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
@@ -30,8 +30,8 @@ def _by_step(what: str, scale: float = 1) -> Callable[[Report, list[str]], Sampl
     """A step has its series from the start, so that a rate can show its first event."""
 
     def read(report: Report, steps: list[str]) -> Samples:
-        names = dict.fromkeys([*steps, *(step for step, kind in report.tally if kind == what)])
-        return [((step,), report.tally[step, what] * scale) for step in names]
+        names = dict.fromkeys([*steps, *(step for step, kind in report.counters if kind == what)])
+        return [((step,), report.counters[step, what] * scale) for step in names]
 
     return read
 
@@ -45,7 +45,7 @@ def _of_state(field: str, scale: float = 1) -> Callable[[Report, list[str]], Sam
 
 
 def _lag(report: Report, _: list[str]) -> Samples:
-    return [((place.topic, str(place.partition)), lag) for place, lag in report.lag.items()]
+    return [((tp.topic, str(tp.partition)), lag) for tp, lag in report.lag.items()]
 
 
 STEP = ("step",)
@@ -86,12 +86,12 @@ COMMIT_SECONDS = "tamis_commit_seconds", "Time taken by commits"
 RESTARTS = "tamis_worker_restarts_total", "Worker processes that died and were started again"
 
 
-class CrewCollector(Collector):
-    def __init__(self, crew: Crew, steps: dict[str, list[str]]) -> None:
-        self.crew, self.steps = crew, steps
+class ServiceCollector(Collector):
+    def __init__(self, supervisor: Supervisor, steps: dict[str, list[str]]) -> None:
+        self.supervisor, self.steps = supervisor, steps
 
     def collect(self) -> Iterator[Metric]:
-        reports = self.crew.reports()
+        reports = self.supervisor.reports()
         for each in METRICS:
             kind = CounterMetricFamily if each.kind == "counter" else GaugeMetricFamily
             family = kind(each.name, each.help, labels=("service", *each.labels))
@@ -103,5 +103,5 @@ class CrewCollector(Collector):
         restarts = CounterMetricFamily(*RESTARTS, labels=["service"])
         for service, report in reports.items():
             commits.add_metric([service], report.commits, report.commit_seconds)
-            restarts.add_metric([service], self.crew.restarts)
+            restarts.add_metric([service], self.supervisor.restarts)
         yield from (commits, restarts)

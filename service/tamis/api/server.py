@@ -11,8 +11,8 @@ import uvicorn
 
 from tamis.api.app import create_app
 from tamis.dataflow.project import Project
-from tamis.engine.crew import Crew
 from tamis.errors import RunError
+from tamis.runtime.supervisor.local import Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ def _url(host: str, port: int) -> str:
 
 
 @asynccontextmanager
-async def http_api(project: Project, crew: Crew, *, ui: bool = False) -> AsyncIterator[None]:
+async def http_api(project: Project, supervisor: Supervisor, *, ui: bool = False) -> AsyncIterator[None]:
     host, port = project.settings.http_host, project.settings.http_port
     try:
         listener = socket.create_server(
@@ -43,7 +43,9 @@ async def http_api(project: Project, crew: Crew, *, ui: bool = False) -> AsyncIt
     configured = project.settings.http_token
     made = secrets.token_urlsafe(24) if ui and not configured else None
     config = uvicorn.Config(
-        create_app(project, crew, configured.get_secret_value().strip() or None if configured else made),
+        create_app(
+            project, supervisor, configured.get_secret_value().strip() or None if configured else made
+        ),
         log_config=None,
         access_log=False,
         lifespan="off",

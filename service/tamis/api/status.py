@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from tamis.dataflow.model import Sink, Source, TopicSink, TopicSource
+from tamis.dataflow.model import SinkSettings, SourceSettings, TopicSinkSettings, TopicSourceSettings
 from tamis.dataflow.project import Project
-from tamis.engine.plan import end_names
-from tamis.engine.run import TOMBSTONES
-from tamis.engine.status import Report
+from tamis.runtime.executor import TOMBSTONES
+from tamis.runtime.plan import end_names
+from tamis.runtime.status import Report
 from tamis.steps.base import Operator
 
 
@@ -19,17 +19,17 @@ def status(project: Project, reports: dict[str, Report]) -> dict[str, Any]:
 
 
 def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
-    service, tally = project.flow.services[name], report.tally
+    service, counters = project.flow.services[name], report.counters
     sources, sinks = end_names(service)
 
-    def end(label: str, count: str, declared: Source | Sink) -> dict[str, Any]:
-        found = {"name": label, "type": declared.type, count: tally[label, count]}
-        found |= {"failed": tally[label, "failed"], "steps": [each.name for each in declared.transforms]}
-        if isinstance(declared, TopicSource | TopicSink):
+    def end(label: str, count: str, declared: SourceSettings | SinkSettings) -> dict[str, Any]:
+        found = {"name": label, "type": declared.type, count: counters[label, count]}
+        found |= {"failed": counters[label, "failed"], "steps": [each.name for each in declared.transforms]}
+        if isinstance(declared, TopicSourceSettings | TopicSinkSettings):
             topic = project.flow.topics[declared.id]
             found["topic"] = topic.name or topic.pattern
-            if isinstance(declared, TopicSource):
-                found["lag"] = sum(lag for place, lag in report.lag.items() if topic.matches(place.topic))
+            if isinstance(declared, TopicSourceSettings):
+                found["lag"] = sum(lag for tp, lag in report.lag.items() if topic.matches(tp.topic))
         return found
 
     return {
@@ -40,10 +40,10 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
         "out": report.total("out", "sink:"),
         "dropped": report.total("dropped"),
         "dead_letters": report.total("dead"),
-        "tombstones_dropped": tally[TOMBSTONES, "dropped"],
+        "tombstones_dropped": counters[TOMBSTONES, "dropped"],
         "commits": report.commits,
         "lag": sum(report.lag.values()),
-        "partitions": {str(place): lag for place, lag in sorted(report.lag.items())},
+        "partitions": {str(tp): lag for tp, lag in sorted(report.lag.items())},
         "sources": [end(label, "in", each) for label, each in zip(sources, service.sources)],
         "transforms": [each.name for each in service.transforms],
         "steps": [_step(each, report) for each in service.steps()],
@@ -52,12 +52,12 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
 
 
 def _step(operator: Operator, report: Report) -> dict[str, Any]:
-    name, tally = str(operator.name), report.tally
+    name, counters = str(operator.name), report.counters
     step: dict[str, Any] = {"name": name, "operator": operator.operator}
-    step |= {what: tally[name, what] for what in ("in", "out", "dropped", "failed", "not_boolean")}
-    step["seconds"] = round(tally[name, "ns"] / 1e9, 3)
+    step |= {what: counters[name, what] for what in ("in", "out", "dropped", "failed", "not_boolean")}
+    step["seconds"] = round(counters[name, "ns"] / 1e9, 3)
     if operator.keeps_state:
-        step |= {what: tally[name, what] for what in ("held", "released", "late")}
+        step |= {what: counters[name, what] for what in ("held", "released", "late")}
         keys, size, clock = report.state.get(name, (0, 0, None))
         step["state"] = {"keys": keys, "bytes": size, "clock": clock}
         if name in report.restoring:

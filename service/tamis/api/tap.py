@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from tamis.engine.crew import Crew
-from tamis.engine.tap import Sample
+from tamis.runtime.sampler import Sample
+from tamis.runtime.supervisor.local import Supervisor
 
 KEPT = 20
 """The newest samples of one fate at one step."""
@@ -15,8 +15,8 @@ WATCH_SECONDS = 10.0
 class Tap:
     """It belongs to the main loop."""
 
-    def __init__(self, crew: Crew) -> None:
-        self._crew = crew
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
         self._kept: dict[tuple[str, str, str], dict[tuple[str, str | None], Sample]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
@@ -25,7 +25,7 @@ class Tap:
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._stop)
-        for sample in self._crew.sample(watched=True):
+        for sample in self._supervisor.sample(watched=True):
             kept = self._kept.setdefault((sample.service, sample.step, sample.fate), {})
             kept[sample.origin, sample.value] = sample  # a batch that is run again shows once
             if len(kept) > KEPT:
@@ -39,5 +39,5 @@ class Tap:
         return [each._asdict() for each in sorted(found, key=lambda each: -each.time)]
 
     def _stop(self) -> None:
-        self._crew.sample(watched=False)
+        self._supervisor.sample(watched=False)
         self._kept.clear()

@@ -9,7 +9,7 @@ import click
 from tamis.cli.base import cli, dataflow_option, project_from, settings_from
 
 if TYPE_CHECKING:
-    from tamis.topics.contract import Topics
+    from tamis.topics.contract import Broker
 
 
 @cli.command()
@@ -28,9 +28,9 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
     On Kafka nothing is local: --force removes the services' offsets and internal topics, and any topic named
     with --topic. It lists them, asks, and refuses while a service runs.
     """
-    from tamis.console.clean import leftovers, remove
-    from tamis.engine.session import with_topics
+    from tamis.admin.clean import leftovers, remove
     from tamis.errors import ConfigError
+    from tamis.runtime.topics.connect import with_broker
     from tamis.topics import embedded
 
     if named and not force:
@@ -40,14 +40,14 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
         click.echo("Nothing is kept locally on Kafka. --force removes the offsets and internal topics there.")
         return
     if force and not settings.brokers and not named:
-        names = with_topics(settings, lambda topics: topics.names())
+        names = with_broker(settings, lambda topics: topics.names())
         embedded.remove(settings.data_folder)
         for name in sorted(names):
             click.echo(f"removed topic {name}")
         return
     project = project_from(dataflow)
 
-    async def clean_up(topics: "Topics") -> None:
+    async def clean_up(topics: "Broker") -> None:
         groups, names = await leftovers(project, topics, list(map(project.topic_name, named)))
         for line in [*(f"offsets of group {each}" for each in groups), *(f"topic {each}" for each in names)]:
             click.echo(f"{'would remove' if settings.brokers and not yes else 'removing'} {line}")
@@ -59,4 +59,4 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
             click.confirm(f"Remove these from {settings.brokers}?", abort=True)
         await remove(topics, groups, names)
 
-    with_topics(settings, clean_up)
+    with_broker(settings, clean_up)

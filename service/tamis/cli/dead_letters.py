@@ -8,7 +8,7 @@ import click
 from tamis.cli.base import cli, counted, dataflow_option, project_from, service_option
 
 if TYPE_CHECKING:
-    from tamis.topics.contract import Topics
+    from tamis.topics.contract import Broker
 
 
 @cli.group("dead-letters")
@@ -22,14 +22,14 @@ def dead_letters() -> None:
 @click.option("--all", "replayed_too", is_flag=True, help="Also those that have been replayed.")
 def list_causes(dataflow: Path | None, service: str | None, replayed_too: bool) -> None:
     """Group the dead letters by cause, with an example of each."""
-    from tamis.console.consume import printable
-    from tamis.console.dead_letters import causes
-    from tamis.engine.session import with_topics
+    from tamis.admin.consume import printable
+    from tamis.admin.dead_letters import causes
+    from tamis.runtime.topics.connect import with_broker
 
     project = project_from(dataflow)
     services = project.services(service)
 
-    async def show(topics: "Topics") -> None:
+    async def show(topics: "Broker") -> None:
         for name, each in services.items():
             found = await causes(project, topics, each, replayed_too=replayed_too)
             click.echo(
@@ -43,7 +43,7 @@ def list_causes(dataflow: Path | None, service: str | None, replayed_too: bool) 
                 raised = f", raised at {first.raised_at}" if first.raised_at else ""
                 click.echo(printable(f"{'':10}first at {first.origin}{raised}"))
 
-    with_topics(project.settings, show)
+    with_broker(project.settings, show)
 
 
 @dead_letters.command()
@@ -55,16 +55,16 @@ def replay(dataflow: Path | None, service: str | None) -> None:
     Each enters where it was kept, so no other sink or state sees it twice, and the source topic is not
     touched. What fails again is a new dead letter. A service with state must be stopped first.
     """
-    from tamis.console import replay as job
-    from tamis.engine.catalog import Catalog
-    from tamis.engine.session import with_topics
+    from tamis.admin import replay as job
+    from tamis.runtime.topics.connect import with_broker
+    from tamis.runtime.topics.manager import TopicManager
 
     project = project_from(dataflow)
     names = [name for name, each in project.services(service).items() if service or not each.is_finite]
 
-    async def replay_all(topics: "Topics") -> None:
+    async def replay_all(topics: "Broker") -> None:
         for name in names or project.services():
-            done = await job.replay(Catalog(project, topics), name)
+            done = await job.replay(TopicManager(project, topics), name)
             letters, published = (
                 counted(done.letters - done.stuck, "dead letter"),
                 counted(done.published, "record"),
@@ -76,4 +76,4 @@ def replay(dataflow: Path | None, service: str | None) -> None:
                     "or they were too large to keep whole"
                 )
 
-    with_topics(project.settings, replay_all)
+    with_broker(project.settings, replay_all)

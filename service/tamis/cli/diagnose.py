@@ -52,7 +52,7 @@ def explain(
       echo '{"status": "open"}' | tamis explain
       tamis explain --at orders:0:1841
     """
-    from tamis.console.lines import input_lines
+    from tamis.admin.lines import input_lines
 
     if at and (source or key or key_separator or header):
         raise click.UsageError(
@@ -92,55 +92,55 @@ def _explain_lines(
 ) -> Iterator[str]:
     from tamis.diagnose.explain import Explainer
     from tamis.diagnose.live import Live, has_topic_lookup
-    from tamis.diagnose.scratch import offline_toolbox
     from tamis.durations import now_ms
     from tamis.records import Headers, PlainMessage
+    from tamis.testing.driver import offline_resources
 
     pairs: Headers = [(name, os.fsencode(value)) for name, _, value in (h.partition("=") for h in headers)]
     with ExitStack() as stack:
         if has_topic_lookup(project, project.flow.services[service]):
-            toolbox = stack.enter_context(closing(Live(project.settings))).toolbox(project, service)
+            resources = stack.enter_context(closing(Live(project.settings))).resources(project, service)
         else:
-            toolbox = offline_toolbox(project)
-        explainer = Explainer(stack.enter_context(closing(toolbox)), service)
-        if source is None and len(explainer.scratch.plan.inlets) > 1:
+            resources = offline_resources(project)
+        explainer = Explainer(stack.enter_context(closing(resources)), service)
+        if source is None and len(explainer.driver.plan.inlets) > 1:
             raise ConfigError(f"the service {service} has several sources; name one with --source")
-        inlet, place = explainer.scratch.source(source)
+        inlet, tp = explainer.driver.source(source)
         for number, key, value in records:
-            yield from explainer.line(inlet, place, PlainMessage(key, value, pairs, now_ms(), number))
+            yield from explainer.line(inlet, tp, PlainMessage(key, value, pairs, now_ms(), number))
         yield from explainer.end()
 
 
 def _explain_stored(project: "Project", only: str | None, at: Sequence[str], allowed: bool) -> Iterator[str]:
     from tamis.diagnose.explain import Explainer
     from tamis.diagnose.live import Live, functions_in, reads
-    from tamis.records import Place
+    from tamis.records import TopicPartition
 
     wanted = []
     for each in at:
         if not (found := re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,18})", each)):
             raise click.UsageError(f"--at takes TOPIC:PARTITION:OFFSET, such as orders:0:1841, not {each!r}")
-        wanted.append((Place(project.topic_name(found[1]), int(found[2])), int(found[3])))
+        wanted.append((TopicPartition(project.topic_name(found[1]), int(found[2])), int(found[3])))
     services = {
         name: service
         for name, service in project.services(only).items()
-        if all(reads(project, service, place.topic) for place, _ in wanted)
+        if all(reads(project, service, tp.topic) for tp, _ in wanted)
     }
     if not services:
-        topics = " and ".join(dict.fromkeys(place.topic for place, _ in wanted))
+        topics = " and ".join(dict.fromkeys(tp.topic for tp, _ in wanted))
         raise ConfigError(
             f"the service {only} does not read {topics}" if only else f"no service reads {topics}"
         )
     with closing(Live(project.settings)) as live:
-        records = [(place, live.at(place, offset)) for place, offset in wanted]
+        records = [(tp, live.at(tp, offset)) for tp, offset in wanted]
         _allow(allowed, [name for each in services.values() for name in functions_in(project, each)])
         for name in services:
             yield from [f"service {name}"] * (len(services) > 1)
-            with closing(live.toolbox(project, name)) as toolbox:
-                explainer = Explainer(toolbox, name)
+            with closing(live.resources(project, name)) as resources:
+                explainer = Explainer(resources, name)
                 yield from (line for record in records for line in explainer.stored(*record))
                 yield from explainer.end()
-                if explainer.scratch.plan.stores:
+                if explainer.driver.plan.stores:
                     yield "State started empty here; the service's own may decide otherwise."
 
 
@@ -158,8 +158,8 @@ def test(dataflow: Path | None, service: str | None) -> None:
           given: [{id: 1, status: paid}, {id: 2, status: open}]
           expect: {paid-orders: [{id: 1, status: paid}]}
     """
+    from tamis.diagnose.case_runner import run_case
     from tamis.diagnose.cases import read_cases
-    from tamis.diagnose.testing import run_case
 
     project = project_from(dataflow)
     own = project.settings.dataflow.with_suffix(".test.yaml")

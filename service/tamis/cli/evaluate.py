@@ -28,7 +28,7 @@ def evaluate(text: str, context: str | None, key: str | None, dataflow: Path | N
     \b
       echo '{"price": 4}' | tamis eval '$.price * 2'
     """
-    from tamis.console.lines import input_lines
+    from tamis.admin.lines import input_lines
     from tamis.expression import ExpressionError, parse
     from tamis.formats import json
     from tamis.records import Record

@@ -8,7 +8,7 @@ import click
 from tamis.cli.base import cli, dataflow_option, echo_table, project_from, service_option
 
 if TYPE_CHECKING:
-    from tamis.topics.contract import Topics
+    from tamis.topics.contract import Broker
 
 
 @cli.group()
@@ -21,29 +21,29 @@ def offsets() -> None:
 @service_option
 def show(dataflow: Path | None, service: str | None) -> None:
     """Print each partition's committed offset and lag."""
-    from tamis.console.offsets import positions
-    from tamis.engine.session import with_topics
+    from tamis.admin.offsets import positions
+    from tamis.runtime.topics.connect import with_broker
 
     project = project_from(dataflow)
     services = project.services(service)
 
-    async def rows(topics: "Topics") -> list[list[object]]:
+    async def rows(topics: "Broker") -> list[list[object]]:
         return [
             [
                 name,
-                *place,
+                *tp,
                 "-" if at.committed is None else at.committed,
                 *at.span,
                 at.lag,
                 "out of range" * at.is_out_of_range,
             ]
             for name, each in services.items()
-            for place, at in (await positions(project, topics, each)).items()
+            for tp, at in (await positions(project, topics, each)).items()
         ]
 
     echo_table(
         ["SERVICE", "TOPIC", "PARTITION", "OFFSET", "START", "END", "LAG", ""],
-        with_topics(project.settings, rows),
+        with_broker(project.settings, rows),
     )
 
 
@@ -65,20 +65,18 @@ def reset(
       tamis offsets reset --to 2026-05-01T09:30Z --service triage
       tamis offsets reset --to 1042 --partition 3
     """
-    from tamis.console.offsets import choose, positions, targets
-    from tamis.engine.session import with_topics
+    from tamis.admin.offsets import choose, positions, targets
+    from tamis.runtime.topics.connect import with_broker
 
     project = project_from(dataflow)
     chosen = project.flow.services[project.one_service(service)]
 
-    async def move(topics: "Topics") -> list[list[object]]:
+    async def move(topics: "Broker") -> list[list[object]]:
         old = choose(await positions(project, topics, chosen), topic and project.topic_name(topic), partition)
         new = await targets(topics, old, to)
         await topics.move(str(chosen.group), new)
-        return [
-            [*place, "-" if at.committed is None else at.committed, new[place]] for place, at in old.items()
-        ]
+        return [[*tp, "-" if at.committed is None else at.committed, new[tp]] for tp, at in old.items()]
 
-    echo_table(["TOPIC", "PARTITION", "FROM", "TO"], with_topics(project.settings, move))
+    echo_table(["TOPIC", "PARTITION", "FROM", "TO"], with_broker(project.settings, move))
     if stateful := [f"--reset-state {each.name}" for each in chosen.steps() if each.keeps_state]:
         click.echo(f"The state has not moved. To start it afresh too: tamis run {' '.join(stateful)}")

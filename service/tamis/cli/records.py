@@ -9,7 +9,7 @@ import click
 from tamis.cli.base import cli, counted, dataflow_option, settings_from
 
 if TYPE_CHECKING:
-    from tamis.topics.contract import Topics
+    from tamis.topics.contract import Broker
 
 
 @cli.command()
@@ -33,9 +33,9 @@ def produce(topic: str, file: str, key: str | None, key_separator: str | None, d
       echo '{"id": 1}' | tamis produce orders
       tamis produce orders -f orders.txt --key-separator :
     """
-    from tamis.console.lookup import find_topic
-    from tamis.console.produce import send_lines
-    from tamis.engine.session import with_topics
+    from tamis.admin.lookup import find_topic
+    from tamis.admin.produce import send_lines
+    from tamis.runtime.topics.connect import with_broker
 
     if key is not None and key_separator is not None:
         raise click.UsageError("give --key or --key-separator, not both")
@@ -43,12 +43,12 @@ def produce(topic: str, file: str, key: str | None, key_separator: str | None, d
         raise click.UsageError("--key-separator cannot be empty")
     settings = settings_from(dataflow)
 
-    async def send(topics: "Topics") -> None:
+    async def send(topics: "Broker") -> None:
         info = await find_topic(topics, settings, topic, create=True)
         sent = await send_lines(topics, info, None if file == "-" else Path(file), key, key_separator)
         click.echo(f"sent {counted(sent, 'record')} to {info.name}", err=True)
 
-    with_topics(settings, send)
+    with_broker(settings, send)
 
 
 @cli.command()
@@ -71,9 +71,9 @@ def consume(
     \b
       tamis consume questions -Bd
     """
-    from tamis.console.consume import follow, line_format
-    from tamis.console.lookup import find_topic
-    from tamis.engine.session import with_topics
+    from tamis.admin.consume import follow, line_format
+    from tamis.admin.lookup import find_topic
+    from tamis.runtime.topics.connect import with_broker
 
     if beginning and tail is not None:
         raise click.UsageError("give -B or -T, not both")
@@ -81,11 +81,11 @@ def consume(
     if exits and not beginning and tail is None:
         click.echo("tamis: -d alone starts at the end and exits there; -Bd prints every record", err=True)
 
-    async def show(topics: "Topics") -> None:
+    async def show(topics: "Broker") -> None:
         info = await find_topic(topics, settings, topic, create=False)
         line = line_format(output, keys=keys, terminal=sys.stdout.isatty())
-        async for place, messages in follow(topics, info.name, beginning=beginning, tail=tail, exits=exits):
-            sys.stdout.buffer.write(b"".join(line(place, each) for each in messages))
+        async for tp, messages in follow(topics, info.name, beginning=beginning, tail=tail, exits=exits):
+            sys.stdout.buffer.write(b"".join(line(tp, each) for each in messages))
             sys.stdout.buffer.flush()
 
-    with_topics(settings, show)
+    with_broker(settings, show)

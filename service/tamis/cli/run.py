@@ -43,9 +43,9 @@ def run(
     \b
       TAMIS_INPUT_TOPIC=in TAMIS_OUTPUT_TOPIC=out TAMIS_CHAIN=f,g tamis run
     """
-    from tamis.engine.files.run import TooManyDeadLetters
     from tamis.launch import Options, launch
     from tamis.logs import last_words
+    from tamis.runtime.files.run import TooManyDeadLetters
 
     options = Options(service, until_idle, reset_state, ui, max_dead_letters, again)
     try:

@@ -101,7 +101,7 @@ class FileInput(_File):
         return self
 
 
-class FileSource(FileInput):
+class FileSourceSettings(FileInput):
     """Reads a file's rows."""
 
     def open(self, home: Path) -> Reader:
@@ -125,7 +125,7 @@ class FileLookup(FileInput):
         return LoadedFile(self, home)
 
 
-class FileSink(_File):
+class FileSinkSettings(_File):
     """Writes records to a file."""
 
     columns: Names | None = Field(None, description="The fields to write, in order. Default: all of them.")
@@ -174,7 +174,7 @@ class SqlInput(_Sql):
         return self
 
 
-class SqlSource(SqlInput):
+class SqlSourceSettings(SqlInput):
     """Reads the rows of a table or a query, once."""
 
     def open(self, home: Path) -> Reader:
@@ -194,7 +194,7 @@ class SqlLookup(SqlInput):
         return TableLookup(self, home)
 
 
-class SqlSink(_Sql):
+class SqlSinkSettings(_Sql):
     """Writes records to a table, which is created if it is missing."""
 
     table: Name = Field(description="As `name` or `schema.name`.")

@@ -5,8 +5,15 @@ from os.path import normpath
 
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.document import Route
-from tamis.dataflow.model import Dataflow, FileSink, FileSource, Service, TopicSink, TopicSource
-from tamis.dataflow.wires import Wires, named_types
+from tamis.dataflow.model import (
+    Dataflow,
+    FileSinkSettings,
+    FileSourceSettings,
+    Service,
+    TopicSinkSettings,
+    TopicSourceSettings,
+)
+from tamis.dataflow.serdes import SerdeResolver, named_types
 from tamis.errors import ConfigError
 from tamis.topics.rules import is_topic_name
 
@@ -35,17 +42,17 @@ def faults(written: Dataflow, flow: Dataflow) -> Faults:
 
 def _types(flow: Dataflow) -> Faults:
     try:
-        wires = Wires(flow, named_types(flow))
+        serdes = SerdeResolver(flow, named_types(flow))
     except ValueError as error:
         yield ("types",), str(error)
         return
     for name, declared in flow.types.items():
         try:
-            wires.shapes.of(declared, (name,))
+            serdes.shapes.of(declared, (name,))
         except ValueError as error:
             yield ("types", name), str(error)
     for id in flow.topics:
-        for part, build in (("value", wires.declared_value), ("key", wires.key)):
+        for part, build in (("value", serdes.declared_value), ("key", serdes.key)):
             try:
                 build(id)
             except ValueError as error:
@@ -74,11 +81,13 @@ def _steps(service: Service) -> Faults:
 def _sources(flow: Dataflow, service: Service) -> Faults:
     seen = set()
     for index, source in enumerate(service.sources):
-        if not isinstance(source, TopicSource) and not service.is_finite:
+        if not isinstance(source, TopicSourceSettings) and not service.is_finite:
             yield ("sources", index), "a service reads topics, or files and queries, but not both; use two"
-        if isinstance(source, TopicSource | FileSource):
+        if isinstance(source, TopicSourceSettings | FileSourceSettings):
             name = (
-                flow.topics[source.id].name or source.id if isinstance(source, TopicSource) else source.path
+                flow.topics[source.id].name or source.id
+                if isinstance(source, TopicSourceSettings)
+                else source.path
             )
             if name in seen:
                 yield ("sources", index), f"{name} is a source of this service already"
@@ -86,9 +95,9 @@ def _sources(flow: Dataflow, service: Service) -> Faults:
 
 
 def _sinks(flow: Dataflow, service: Service) -> Faults:
-    read = [flow.topics[each.id].name for each in service.sources if isinstance(each, TopicSource)]
+    read = [flow.topics[each.id].name for each in service.sources if isinstance(each, TopicSourceSettings)]
     for index, sink in enumerate(service.sinks):
-        if isinstance(sink, TopicSink):
+        if isinstance(sink, TopicSinkSettings):
             topic = flow.topics[sink.id]
             if (topic.pattern is None) != (sink.route is None):
                 yield ("sinks", index), "a sink has a `route` exactly when its topic has a `pattern`"
@@ -108,11 +117,11 @@ def _files(flow: Dataflow) -> Faults:
     """A file run replaces its files whole, so each needs one writer, which must not be reading it."""
     written: set[str] = set()
     for name, service in flow.services.items():
-        read = {normpath(each.path) for each in service.sources if isinstance(each, FileSource)}
+        read = {normpath(each.path) for each in service.sources if isinstance(each, FileSourceSettings)}
         targets: list[tuple[Route, str]] = [
             (("sinks", index), each.path)
             for index, each in enumerate(service.sinks)
-            if isinstance(each, FileSink)
+            if isinstance(each, FileSinkSettings)
         ]
         targets += [(("dead_letters",), str(service.dead_letters))] * is_path(str(service.dead_letters))
         for route, path in targets:
@@ -135,12 +144,15 @@ def _internal(flow: Dataflow, service: Service) -> Faults:
         )
     elif not letters or not (is_path(letters) or is_topic_name(letters)):
         yield ("dead_letters",), "`dead_letters` should be one topic's name, or a path"
-    elif any(isinstance(each, TopicSink) and flow.topics[each.id].name == letters for each in service.sinks):
+    elif any(
+        isinstance(each, TopicSinkSettings) and flow.topics[each.id].name == letters for each in service.sinks
+    ):
         yield (
             ("dead_letters",),
             f"{letters} is a sink of this service, so failed records would land among the good",
         )
     elif any(
-        isinstance(each, TopicSource) and flow.topics[each.id].name == letters for each in service.sources
+        isinstance(each, TopicSourceSettings) and flow.topics[each.id].name == letters
+        for each in service.sources
     ):
         yield ("dead_letters",), f"this service reads {letters}, so its failures would go round for ever"

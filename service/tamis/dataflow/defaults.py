@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import TypeVar
 
-from tamis.dataflow.model import Dataflow, Service, Sink, Source
+from tamis.dataflow.model import Dataflow, Service, SinkSettings, SourceSettings
 from tamis.steps.base import Operator
 
-End = TypeVar("End", bound=Source | Sink)
+End = TypeVar("End", bound=SourceSettings | SinkSettings)
 
 
 def with_defaults(flow: Dataflow) -> Dataflow:

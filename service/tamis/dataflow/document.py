@@ -10,9 +10,9 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from tamis.declarations import Scalar
 from tamis.errors import ConfigError, Problem
 from tamis.formats import json
-from tamis.steps.base import Scalar
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000

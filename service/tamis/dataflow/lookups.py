@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from tamis.connectors import settings
+from tamis.declarations import Duration, Model, parsed_by, scope_of
 from tamis.errors import suggestion
-from tamis.steps.base import Duration, Model, parsed_by, scope_of
-from tamis.steps.functions.function import Function
-from tamis.steps.functions.settings import Calling, Retries, decorator_settings, find_function
+from tamis.functions.settings import Calling, Retries, decorator_settings, find_function
+from tamis.functions.signature import Function
 
 
 class FileLookup(settings.FileLookup, Model):

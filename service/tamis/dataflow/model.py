@@ -11,9 +11,10 @@ from tamis.connectors import settings
 from tamis.dataflow.lookups import Lookup
 from tamis.dataflow.topics import Consumer, ConverterName, Topic, TopicName
 from tamis.dataflow.types import Type
+from tamis.declarations import Model, Name, OnError, scope_of
 from tamis.errors import suggestion
 from tamis.steps import operators
-from tamis.steps.base import Model, Name, OnError, Operator, scope_of
+from tamis.steps.base import Operator
 from tamis.steps.expressions import Expr
 
 if TYPE_CHECKING:
@@ -43,12 +44,12 @@ class _End(Model):
     transforms: Transforms = Field([], description="Steps for this source's or sink's records alone")
 
 
-class TopicSource(_End):
+class TopicSourceSettings(_End):
     type: Literal["topic"]
     id: TopicId
 
 
-class TopicSink(_End):
+class TopicSinkSettings(_End):
     type: Literal["topic"]
     id: TopicId
     route: Expr | None = Field(
@@ -56,37 +57,37 @@ class TopicSink(_End):
     )
 
 
-class FileSource(settings.FileSource, _End):
+class FileSourceSettings(settings.FileSourceSettings, _End):
     pass
 
 
-class SqlSource(settings.SqlSource, _End):
+class SqlSourceSettings(settings.SqlSourceSettings, _End):
     pass
 
 
-class FileSink(settings.FileSink, _End):
+class FileSinkSettings(settings.FileSinkSettings, _End):
     pass
 
 
-class SqlSink(settings.SqlSink, _End):
+class SqlSinkSettings(settings.SqlSinkSettings, _End):
     pass
 
 
-Source = TopicSource | FileSource | SqlSource
-Sink = TopicSink | FileSink | SqlSink
+SourceSettings = TopicSourceSettings | FileSourceSettings | SqlSourceSettings
+SinkSettings = TopicSinkSettings | FileSinkSettings | SqlSinkSettings
 
 
-def label_of(end: Source | Sink) -> str:
+def label_of(end: SourceSettings | SinkSettings) -> str:
     """What messages and counters call it."""
-    if isinstance(end, TopicSource | TopicSink):
+    if isinstance(end, TopicSourceSettings | TopicSinkSettings):
         return end.id
-    return end.path if isinstance(end, FileSource | FileSink) else end.table or "query"
+    return end.path if isinstance(end, FileSourceSettings | FileSinkSettings) else end.table or "query"
 
 
 class Service(Model):
-    sources: list[Annotated[Source, Field(discriminator="type")]] = Field(min_length=1)
+    sources: list[Annotated[SourceSettings, Field(discriminator="type")]] = Field(min_length=1)
     transforms: Transforms = []
-    sinks: list[Annotated[Sink, Field(discriminator="type")]] = Field(
+    sinks: list[Annotated[SinkSettings, Field(discriminator="type")]] = Field(
         min_length=1, description="Every record goes to every sink, through that sink's own transforms"
     )
     group: TopicName | None = Field(None, description="The consumer group. Default: `<dataflow>.<service>`")
@@ -100,7 +101,7 @@ class Service(Model):
     @property
     def is_finite(self) -> bool:
         """Whether it reads files and queries, and so ends."""
-        return not any(isinstance(each, TopicSource) for each in self.sources)
+        return not any(isinstance(each, TopicSourceSettings) for each in self.sources)
 
     def chains(self) -> Iterator[tuple[tuple[str | int, ...], list[Operator]]]:
         """Each list of steps, with its route in the service, in the order in which records meet them."""

@@ -15,8 +15,8 @@ from typing import Any
 
 from tamis.decorators import facts_of
 from tamis.errors import Problem, suggestion
-from tamis.steps.functions.function import describe
-from tamis.steps.functions.settings import decorator_settings
+from tamis.functions.settings import decorator_settings
+from tamis.functions.signature import describe
 
 _PACKAGE = "operators"
 

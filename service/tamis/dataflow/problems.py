@@ -8,9 +8,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from tamis.dataflow.document import Document, Route
+from tamis.declarations import Excused, Scope
 from tamis.errors import ConfigError, Problem, suggestion
-from tamis.steps.base import Scope
-from tamis.steps.functions.settings import Excused
 
 M = TypeVar("M", bound=BaseModel)
 

@@ -10,15 +10,15 @@ from tamis import secrets
 from tamis.dataflow.checks import faults
 from tamis.dataflow.defaults import with_defaults
 from tamis.dataflow.document import Document, read_document
-from tamis.dataflow.model import Dataflow, Service, TopicSink
+from tamis.dataflow.model import Dataflow, Service, TopicSinkSettings
 from tamis.dataflow.modules import Operators, load_operators
 from tamis.dataflow.problems import validate
+from tamis.dataflow.serdes import SerdeResolver, named_types
 from tamis.dataflow.types import nested_names
-from tamis.dataflow.wires import Wires, named_types
+from tamis.declarations import Scope
 from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
 from tamis.settings import Settings, environment
-from tamis.steps.base import Scope
 from tamis.topics.rules import is_topic_name
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ class Project:
     settings: Settings
 
     @cached_property
-    def wires(self) -> Wires:
-        return Wires(self.flow, named_types(self.flow), self.settings)
+    def serdes(self) -> SerdeResolver:
+        return SerdeResolver(self.flow, named_types(self.flow), self.settings)
 
     def services(self, only: str | None = None) -> dict[str, Service]:
         """All of them, or the one that `--service` names."""
@@ -64,7 +64,7 @@ class Project:
             topic == service.dead_letters
             or (topic.startswith(f"{service.group}.") and topic.endswith(INTERNAL_ENDINGS))
             or any(
-                isinstance(each, TopicSink) and self.flow.topics[each.id].matches(topic)
+                isinstance(each, TopicSinkSettings) and self.flow.topics[each.id].matches(topic)
                 for each in service.sinks
             )
             for service in self.flow.services.values()

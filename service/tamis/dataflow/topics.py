@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tamis.dataflow.types import Type
-from tamis.steps.base import Model
+from tamis.declarations import Model
 from tamis.topics.contract import Start
 from tamis.topics.rules import is_topic_name
 

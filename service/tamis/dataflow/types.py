@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from tamis.declarations import Model, scope_of
 from tamis.errors import suggestion
 from tamis.formats import shapes
-from tamis.steps.base import Model, scope_of
 
 _ALIASES = {"float32": "f32", "float64": "f64", **{f"s{bits}": f"i{bits}" for bits in (8, 16, 32, 64)}}
 _PARTS = {"object": "properties", "list": "items", "enum": "variants", "option": "value"}

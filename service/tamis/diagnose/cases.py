@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from tamis.dataflow.document import Document, Route, read_document
-from tamis.dataflow.model import Service, TopicSink, TopicSource, label_of
+from tamis.dataflow.model import Service, TopicSinkSettings, TopicSourceSettings, label_of
 from tamis.dataflow.problems import validate
 from tamis.dataflow.project import Project
+from tamis.declarations import Model, Scope
 from tamis.errors import ConfigError, RecordError, suggestion
-from tamis.steps.base import Model, Scope
 from tamis.steps.stateful.clock import instant
 
 _MARKS = {"$value", "$raw", "$key", "$headers", "$timestamp", "$source"}
@@ -89,8 +89,8 @@ def read_cases(path: Path, project: Project) -> tuple[list[Case], Document]:
     for index, case in enumerate(cases):
         by_source = isinstance(document.data["cases"][index]["given"], dict)
         for route, message, kind in _faults(case, project, by_source):
-            place = document.locate(("cases", index, *route))[0]
-            problems.append(document.problem(place, message, at_key=kind == "key"))
+            tp = document.locate(("cases", index, *route))[0]
+            problems.append(document.problem(tp, message, at_key=kind == "key"))
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     only = next(iter(project.flow.services))
@@ -125,7 +125,11 @@ def _faults(
 def _unknown(name: str, kind: str, service: Service, project: Project) -> str | None:
     ends = service.sources if kind == "source" else service.sinks
     labels = list(dict.fromkeys(map(label_of, ends)))
-    topics = [project.flow.topics[each.id] for each in ends if isinstance(each, TopicSource | TopicSink)]
+    topics = [
+        project.flow.topics[each.id]
+        for each in ends
+        if isinstance(each, TopicSourceSettings | TopicSinkSettings)
+    ]
     if name in labels or any(each.matches(name) for each in topics):
         return None
     return f"the service has no {kind} {name!r}{suggestion(name, labels) or '; it has ' + ', '.join(labels)}"

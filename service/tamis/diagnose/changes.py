@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from tamis.console.consume import printable
+from tamis.admin.consume import printable
 from tamis.formats.converters import KEY
 from tamis.formats.json import ExactFloat
 from tamis.records import TOMBSTONE, Headers, Record

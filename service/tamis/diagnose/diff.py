@@ -9,20 +9,20 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
+from tamis.batch.signals import PausePartition
 from tamis.dataflow.model import Service
 from tamis.diagnose.changes import Change, differences, first_lines, record_changes, shown, shown_record
 from tamis.diagnose.live import Input
-from tamis.diagnose.results import RawText, read
-from tamis.diagnose.scratch import Outcome, Scratch
 from tamis.diagnose.trace import Event, Passage, Tracer
-from tamis.engine.letters import Letter
-from tamis.engine.toolbox import Toolbox
 from tamis.errors import RecordError
 from tamis.expression import frozen
 from tamis.formats.converters import JSON, KEY
-from tamis.records import TOMBSTONE, Place, Record
-from tamis.steps.functions.settings import FunctionOperator
-from tamis.steps.signals import Wait
+from tamis.records import TOMBSTONE, Record, TopicPartition
+from tamis.runtime.dead_letters import DeadLetter
+from tamis.runtime.resources import Resources
+from tamis.steps.calling.operator import FunctionOperator
+from tamis.testing.driver import Outcome, TestDriver
+from tamis.testing.results import RawText, read
 
 KINDS = ("newly dropped", "newly kept", "changed", "newly failing", "no longer failing")
 _CONCURRENT_BATCH = 200
@@ -34,7 +34,7 @@ class Fate:
 
     title: str
     outputs: dict[str, list[Record[Any]]] = field(default_factory=dict)
-    failures: list[Letter] = field(default_factory=list)
+    failures: list[DeadLetter] = field(default_factory=list)
     drops: list[Callable[[], str]] = field(default_factory=list)
     """Each gives a reason, which costs too much to work out for all."""
 
@@ -43,19 +43,19 @@ Fates = dict[Hashable, Fate]
 Fixed = Callable[[], AbstractContextManager[None]]
 
 
-def rehearse(toolbox: Toolbox, service: str, inputs: Sequence[Input], now: int) -> Fates:
+def rehearse(resources: Resources, service: str, inputs: Sequence[Input], now: int) -> Fates:
     """Closes the toolbox. Each record gets dice of its own, so a new filter shifts no other record's throws."""
     tracer, fates = Tracer(), Fates()
-    with closing(toolbox):
-        scratch = Scratch(toolbox, service, strict=False, observer=tracer)
-        scratch.places.update(each.place for each in inputs)
-        for batch in _batches(inputs, scratch.plan.service):
-            fates |= {(each.place, each.message.offset): Fate(_title(each, scratch)) for each in batch}
-            fixed = partial(_fixed, now, f"{batch[0].place}:{batch[0].message.offset}")
+    with closing(resources):
+        driver = TestDriver(resources, service, strict=False, observer=tracer)
+        driver.partitions.update(each.tp for each in inputs)
+        for batch in _batches(inputs, driver.plan.service):
+            fates |= {(each.tp, each.message.offset): Fate(_title(each, driver)) for each in batch}
+            fixed = partial(_fixed, now, f"{batch[0].tp}:{batch[0].message.offset}")
             with fixed():
-                _note(fates, _send(scratch, batch), tracer.take(), fixed)
+                _note(fates, _send(driver, batch), tracer.take(), fixed)
         with (fixed := partial(_fixed, now, "the end"))():
-            _note(fates, scratch.finish(), tracer.take(), fixed)
+            _note(fates, driver.finish(), tracer.take(), fixed)
     return fates
 
 
@@ -63,7 +63,7 @@ def _batches(inputs: Sequence[Input], service: Service) -> Iterator[list[Input]]
     """Single records, unless a function is made for many at once. The clock has no say in the sizes."""
     callings = [step.calling for step in service.steps() if isinstance(step, FunctionOperator)]
     size = _CONCURRENT_BATCH if any(each.batch or each.concurrency > 1 for each in callings) else 1
-    for (_, is_faulty), same in groupby(inputs, lambda each: (each.place, bool(each.fault))):
+    for (_, is_faulty), same in groupby(inputs, lambda each: (each.tp, bool(each.fault))):
         run, step = list(same), 1 if is_faulty else size
         yield from (run[start : start + step] for start in range(0, len(run), step))
 
@@ -73,24 +73,24 @@ def _fixed(now: int, name: str) -> AbstractContextManager[None]:
     return frozen(now, seed)
 
 
-def _send(scratch: Scratch, batch: Sequence[Input]) -> Outcome:
-    (place, first, fault), messages = batch[0], [each.message for each in batch]
-    inlet = scratch.inlet_of(place.topic)
+def _send(driver: TestDriver, batch: Sequence[Input]) -> Outcome:
+    (tp, first, fault), messages = batch[0], [each.message for each in batch]
+    inlet = driver.inlet_of(tp.topic)
     assert inlet
     if fault:
-        return scratch.refuse(inlet, place, first, RecordError(fault))
+        return driver.refuse(inlet, tp, first, RecordError(fault))
     try:
-        return scratch.send(inlet, place, messages)
-    except Wait:
-        return scratch.send_patiently(inlet, place, messages)
+        return driver.send(inlet, tp, messages)
+    except PausePartition:
+        return driver.send_patiently(inlet, tp, messages)
 
 
-def _title(given: Input, scratch: Scratch) -> str:
-    place, message, _ = given
-    inlet = scratch.inlet_of(place.topic)
+def _title(given: Input, driver: TestDriver) -> str:
+    tp, message, _ = given
+    inlet = driver.inlet_of(tp.topic)
     assert inlet
     value = TOMBSTONE if message.value is None else read(message.value, inlet.converter)
-    return f"{place if inlet.topic else place.topic}:{message.offset} {shown(value)}"
+    return f"{tp if inlet.topic else tp.topic}:{message.offset} {shown(value)}"
 
 
 def _note(fates: Fates, outcome: Outcome, events: Sequence[Event], fixed: Fixed) -> None:
@@ -98,7 +98,7 @@ def _note(fates: Fates, outcome: Outcome, events: Sequence[Event], fixed: Fixed)
         _fate(fates, result.record).outputs.setdefault(result.target, []).append(result.record)
     for letter in outcome.failures:
         key, value, _, _, offset = letter.message
-        record = Record(value and read(value, JSON), key and read(key, KEY), [], 0, *letter.place, offset)
+        record = Record(value and read(value, JSON), key and read(key, KEY), [], 0, *letter.tp, offset)
         _fate(fates, record).failures.append(letter)
     for each in events:
         if isinstance(each, Passage) and not each.outputs and not each.is_held:
@@ -112,7 +112,7 @@ def _reason(drop: Passage, fixed: Fixed) -> str:
 
 def _fate(fates: Fates, record: Record[Any]) -> Fate:
     if record.offset >= 0:
-        return fates[Place(record.topic, record.partition), record.offset]
+        return fates[TopicPartition(record.topic, record.partition), record.offset]
     start = record.value.get("window_start") if isinstance(record.value, dict) else None
     key = record.key if isinstance(record.key, RawText) else shown(record.key).strip('"')
     title = "the total" + (f" for {key}" if record.key is not None else "")

@@ -4,21 +4,21 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from tamis.batch.signals import PausePartition
 from tamis.dataflow.model import label_of
 from tamis.diagnose.changes import first_lines, header_texts, record_changes, shown, shown_record
-from tamis.diagnose.results import Result, read
-from tamis.diagnose.scratch import Outcome, Scratch
 from tamis.diagnose.trace import Event, Failed, Passage, TombstonesDropped, Tracer
 from tamis.durations import now_ms
-from tamis.engine.plan import Inlet
-from tamis.engine.toolbox import Toolbox
 from tamis.expression import frozen
 from tamis.formats.converters import KEY
-from tamis.records import TOMBSTONE, Message, Place, PlainMessage, Record
+from tamis.records import TOMBSTONE, Message, PlainMessage, Record, TopicPartition
+from tamis.runtime.plan import SourceNode
+from tamis.runtime.resources import Resources
 from tamis.steps.aggregate import Aggregate
 from tamis.steps.dedupe import Dedupe
 from tamis.steps.filter import Filter
-from tamis.steps.signals import Wait
+from tamis.testing.driver import Outcome, TestDriver
+from tamis.testing.results import Result, read
 
 _FATES = {
     "dead-letter": "it becomes a dead letter",
@@ -36,27 +36,27 @@ class _Row(NamedTuple):
 class Explainer:
     """Gives lines of text. The records share one scratch state, which starts empty."""
 
-    def __init__(self, toolbox: Toolbox, service: str) -> None:
+    def __init__(self, resources: Resources, service: str) -> None:
         self._tracer = Tracer()
-        self.scratch = Scratch(toolbox, service, strict=True, observer=self._tracer)
+        self.driver = TestDriver(resources, service, strict=True, observer=self._tracer)
         self._sinks = {
-            step.name: label_of(sink) for sink in self.scratch.plan.service.sinks for step in sink.transforms
+            step.name: label_of(sink) for sink in self.driver.plan.service.sinks for step in sink.transforms
         }
 
-    def line(self, inlet: Inlet, place: Place, message: PlainMessage) -> list[str]:
+    def line(self, inlet: SourceNode, tp: TopicPartition, message: PlainMessage) -> list[str]:
         """A record that the user wrote. Its offset is its line's number."""
         title = f"line {message.offset}: {_shown_input(inlet, message)}"
-        return [title, *self._story(lambda: self.scratch.send_written(inlet, place, [message]))]
+        return [title, *self._story(lambda: self.driver.send_written(inlet, tp, [message]))]
 
-    def stored(self, place: Place, message: Message) -> list[str]:
-        inlet = self.scratch.inlet_of(place.topic)
+    def stored(self, tp: TopicPartition, message: Message) -> list[str]:
+        inlet = self.driver.inlet_of(tp.topic)
         assert inlet
-        title = f"{place}:{message.offset}: {_shown_input(inlet, message)}"
-        return [title, *self._story(lambda: self.scratch.send(inlet, place, [message]))]
+        title = f"{tp}:{message.offset}: {_shown_input(inlet, message)}"
+        return [title, *self._story(lambda: self.driver.send(inlet, tp, [message]))]
 
     def end(self) -> list[str]:
         """What still comes out of state, if anything."""
-        self.scratch.finish()
+        self.driver.finish()
         rows = [row for event in self._tracer.take() for row in self._rows(event)]
         return ["at the end, from open windows and held records:", *_table(rows)] if rows else []
 
@@ -66,7 +66,7 @@ class Explainer:
         try:
             with frozen(now, seed):
                 outcome = send()
-        except Wait as wait:
+        except PausePartition as wait:
             return [f"  its partition would wait and try again: {wait.reason}"]
         with frozen(now, seed):
             events = self._tracer.take()
@@ -84,7 +84,7 @@ class Explainer:
         elif isinstance(event, Failed):
             which = f" on {shown(event.record.value)}" if event.record else ""
             where = f" at {event.raised_at}" if event.raised_at else ""
-            fate = _FATES[self.scratch.policy(event.step)]
+            fate = _FATES[self.driver.policy(event.step)]
             yield _Row(self._label(event.step), f"failed{which}{where}: {event.error}", [fate])
         else:
             verdict, details = _verdict(event)
@@ -95,7 +95,7 @@ class Explainer:
         return f"{step} (for {self._sinks[step]})" if step in self._sinks else step
 
     def _no_tombstones(self) -> str:
-        if self.scratch.plan.service.tombstones == "drop":
+        if self.driver.plan.service.tombstones == "drop":
             return "the service says `tombstones: drop`"
         return "past this step it could delete the wrong record; see the service's `tombstones`"
 
@@ -127,6 +127,6 @@ def _table(rows: Sequence[_Row]) -> list[str]:
     ]
 
 
-def _shown_input(inlet: Inlet, message: Message) -> str:
+def _shown_input(inlet: SourceNode, message: Message) -> str:
     value = TOMBSTONE if message.value is None else read(message.value, inlet.converter)
     return shown_record(Record(value, None if message.key is None else read(message.key, inlet.keys or KEY)))

@@ -6,24 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tamis.console.consume import last_records
+from tamis.admin.consume import last_records
 from tamis.dataflow.lookups import FunctionLookup, Lookup, TopicLookup
-from tamis.dataflow.model import FileSource, Service, SqlSource, TopicSink, TopicSource
+from tamis.dataflow.model import (
+    FileSourceSettings,
+    Service,
+    SqlSourceSettings,
+    TopicSinkSettings,
+    TopicSourceSettings,
+)
 from tamis.dataflow.project import Project
-from tamis.engine.background import Background
-from tamis.engine.catalog import Catalog
-from tamis.engine.toolbox import Toolbox
 from tamis.errors import RunError, suggestion
-from tamis.records import Message, Place, PlainMessage
+from tamis.records import Message, PlainMessage, TopicPartition
+from tamis.runtime.resources import Resources
+from tamis.runtime.topics.blocking import BlockingBroker
+from tamis.runtime.topics.manager import TopicManager
 from tamis.settings import Settings
-from tamis.steps.functions.settings import FunctionOperator
+from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.join import Join
 from tamis.topics.contract import Span
 from tamis.topics.embedded.store import FILE_NAME
 
 
 class Input(NamedTuple):
-    place: Place
+    tp: TopicPartition
     message: Message
     fault: str = ""
     """Why a file's row could not be read."""
@@ -37,61 +43,61 @@ class Live:
             raise RunError(
                 f"there are no topics in {settings.data_folder} yet. For Kafka's, set TAMIS_BROKERS"
             )
-        self._background = Background(settings)
+        self._background = BlockingBroker(settings)
         self._topics = self._background.topics
 
     def close(self) -> None:
         self._background.close()
 
-    def toolbox(self, project: Project, service: str) -> Toolbox:
+    def resources(self, project: Project, service: str) -> Resources:
         """It knows the limits of the sinks that exist."""
 
-        async def catalog() -> Catalog:
+        async def topic_manager() -> TopicManager:
             settings = project.settings.model_copy(update={"create_topics": False})
-            made = Catalog(replace(project, settings=settings), self._topics)
+            made = TopicManager(replace(project, settings=settings), self._topics)
             for sink in project.flow.services[service].sinks:
-                if isinstance(sink, TopicSink) and (name := project.flow.topics[sink.id].name):
+                if isinstance(sink, TopicSinkSettings) and (name := project.flow.topics[sink.id].name):
                     await made.find(name)
             return made
 
-        return Toolbox(project, self._background.call(catalog()))
+        return Resources(project, self._background.call(topic_manager()))
 
     def names(self) -> set[str]:
         return self._background.call(self._topics.names())
 
     def latest(self, topics: set[str], count: int) -> list[Input]:
         """The newest records of these topics together, oldest first."""
-        spans: dict[Place, Span] = {}
+        spans: dict[TopicPartition, Span] = {}
         for name in sorted(topics):
             spans |= self._background.call(self._topics.spans(name))
         return [Input(*each) for each in self._background.call(last_records(self._topics, spans, count))]
 
-    def at(self, place: Place, offset: int) -> Message:
-        if place.topic not in (names := self.names()):
-            raise RunError(f"there is no topic {place.topic}{suggestion(place.topic, names)}")
-        return self._background.call(self._at(place, offset))
+    def at(self, tp: TopicPartition, offset: int) -> Message:
+        if tp.topic not in (names := self.names()):
+            raise RunError(f"there is no topic {tp.topic}{suggestion(tp.topic, names)}")
+        return self._background.call(self._at(tp, offset))
 
-    async def _at(self, place: Place, offset: int) -> Message:
-        spans = await self._topics.spans(place.topic)
-        if place not in spans:
-            raise RunError(
-                f"topic {place.topic} has no partition {place.partition}; its last is {len(spans) - 1}"
-            )
-        start, end = spans[place]
+    async def _at(self, tp: TopicPartition, offset: int) -> Message:
+        spans = await self._topics.spans(tp.topic)
+        if tp not in spans:
+            raise RunError(f"topic {tp.topic} has no partition {tp.partition}; its last is {len(spans) - 1}")
+        start, end = spans[tp]
         if not start <= offset < end:
             has = f"its offsets go from {start} to {end - 1}" if start < end else "it is empty"
-            raise RunError(f"{place} has no offset {offset}; {has}")
-        async with aclosing(self._topics.read({place: offset}, {place: offset + 1})) as chunks:
+            raise RunError(f"{tp} has no offset {offset}; {has}")
+        async with aclosing(self._topics.read({tp: offset}, {tp: offset + 1})) as chunks:
             async for chunk in chunks:
                 if chunk.messages and chunk.messages[0].offset == offset:
                     return chunk.messages[0]
         raise RunError(
-            f"{place}:{offset} is no record: it was compacted away or aborted, or it marks a transaction's end"
+            f"{tp}:{offset} is no record: it was compacted away or aborted, or it marks a transaction's end"
         )
 
 
 def reads(project: Project, service: Service, topic: str) -> bool:
-    declared = (project.flow.topics[each.id] for each in service.sources if isinstance(each, TopicSource))
+    declared = (
+        project.flow.topics[each.id] for each in service.sources if isinstance(each, TopicSourceSettings)
+    )
     return any(each.matches(topic) and (each.name or project.is_foreign(topic)) for each in declared)
 
 
@@ -110,10 +116,12 @@ def _lookups(project: Project, service: Service) -> list[Lookup]:
     return [project.flow.lookups[step.lookup] for step in service.steps() if isinstance(step, Join)]
 
 
-def last_rows(source: FileSource | SqlSource, home: Path, place: Place, count: int, now: int) -> list[Input]:
+def last_rows(
+    source: FileSourceSettings | SqlSourceSettings, home: Path, tp: TopicPartition, count: int, now: int
+) -> list[Input]:
     found: deque[tuple[int, bytes, str]] = deque(maxlen=count)
     with closing(source.open(home)) as reader:
         for rows in reader.batches():
             good = zip(rows.numbers[-count:], rows.payloads[-count:], [""] * len(rows.payloads))
             found += sorted([*good, *rows.faults])
-    return [Input(place, PlainMessage(None, row, [], now, number), fault) for number, row, fault in found]
+    return [Input(tp, PlainMessage(None, row, [], now, number), fault) for number, row, fault in found]

@@ -4,18 +4,18 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tamis.diagnose.results import Result, read, results_of
-from tamis.engine.letters import Letter, error_text, raised_at
-from tamis.engine.observer import Observer
-from tamis.engine.outlet import Delivery
-from tamis.engine.plan import Stage
+from tamis.batch.batch import Batch
+from tamis.batch.metadata import key_of
 from tamis.errors import RecordError
 from tamis.formats.converters import KEPT, KEY
 from tamis.records import TOMBSTONE, Message, Record
+from tamis.runtime.dead_letters import DeadLetter, error_text, raised_at
+from tamis.runtime.observer import Observer
+from tamis.runtime.plan import Stage
+from tamis.runtime.sink_encoder import SinkBatch
 from tamis.steps.aggregate import Aggregate
-from tamis.steps.batch import Batch
 from tamis.steps.dedupe import Dedupe
-from tamis.steps.metadata import key_of
+from tamis.testing.results import Result, read, results_of
 
 
 @dataclass
@@ -82,7 +82,7 @@ class Tracer(Observer):
         self._deletes, self._failures = {row for row, _ in batch.deletes}, len(batch.failures)
 
     def after(self, stage: Stage, batch: Batch) -> None:
-        several = len(batch.fork.messages) > 1
+        several = len(batch.input.messages) > 1
         passages = {
             row: Passage(stage, record, among_others=several, bypassed=row in self._deletes)
             for row, record in sorted(self._inputs.items())
@@ -104,14 +104,14 @@ class Tracer(Observer):
         ]
         self._pending.append(TombstonesDropped(step, count))
 
-    def failed(self, letter: Letter, policy: str) -> None:
+    def failed(self, letter: DeadLetter, policy: str) -> None:
         """The engine tells of a step's failures only at the end of its segment."""
         if self._noted[letter.step, letter.error]:
             self._noted[letter.step, letter.error] -= 1
         else:
             self._pending.append(Failed(letter.step, letter.error, letter.raised_at))
 
-    def delivered(self, delivery: Delivery) -> None:
+    def delivered(self, delivery: SinkBatch) -> None:
         self._pending += results_of(delivery)
 
 
@@ -149,8 +149,8 @@ class _Unwritable:
 
 def _record(batch: Batch, row: int, message: Message, value: Any) -> Record[Any]:
     try:
-        key = key_of(message, batch.fork.keys)
+        key = key_of(message, batch.input.keys)
     except RecordError:
         key = key_of(message, KEY)
-    place = batch.fork.places[row]
-    return Record(value, key, list(message.headers), message.timestamp, *place, message.offset)
+    tp = batch.input.partitions[row]
+    return Record(value, key, list(message.headers), message.timestamp, *tp, message.offset)

@@ -5,16 +5,16 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from tamis.dataflow.model import FileSource, Service, TopicSource
+from tamis.dataflow.model import FileSourceSettings, Service, TopicSourceSettings
 from tamis.dataflow.project import Project, load_project
 from tamis.diagnose.diff import Fates, compare, rehearse, report
 from tamis.diagnose.live import Input, Live, functions_in, has_topic_lookup, last_rows, reads
-from tamis.diagnose.scratch import offline_toolbox
 from tamis.durations import now_ms
-from tamis.engine.plan import end_names
 from tamis.errors import ConfigError
-from tamis.records import Place
+from tamis.records import TopicPartition
+from tamis.runtime.plan import end_names
 from tamis.settings import Settings
+from tamis.testing.driver import offline_resources
 
 
 class Versions(ExitStack):
@@ -52,11 +52,11 @@ class Versions(ExitStack):
 
     def _service(self, name: str, last: int, examples: int) -> Iterator[str]:
         olds, news = self._inputs(name, last)
-        inputs = {(each.place, each.message.offset) for each in (*olds, *news)}
+        inputs = {(each.tp, each.message.offset) for each in (*olds, *news)}
         if not inputs:
             yield f"{name}: its sources have no records, so nothing was compared"
             return
-        sources = ", ".join(sorted({place.topic for place, _ in inputs}))
+        sources = ", ".join(sorted({tp.topic for tp, _ in inputs}))
         yield f"{name}: the last {len(inputs):,} record{'s' * (len(inputs) > 1)} of {sources}"
         old, new = self._fates(self.old, name, olds), self._fates(self.new, name, news)
         found = compare(old, new)
@@ -70,8 +70,8 @@ class Versions(ExitStack):
         if project is not self._loaded and functions_in(project, service):
             project = self._loaded = load_project(project.settings)
         on_topics = not service.is_finite or has_topic_lookup(project, service)
-        toolbox = self._live().toolbox(project, name) if on_topics else offline_toolbox(project)
-        return rehearse(toolbox, name, inputs, self._now)
+        resources = self._live().resources(project, name) if on_topics else offline_resources(project)
+        return rehearse(resources, name, inputs, self._now)
 
     def _live(self) -> Live:
         self._opened = self._opened or self.enter_context(closing(Live(self.old.settings)))
@@ -84,19 +84,19 @@ class Versions(ExitStack):
         read = [{topic for topic in names if reads(*version, topic)} for version in versions]
         latest = self._live().latest(read[0] | read[1], last) if names else []
         return [
-            [*(each for each in latest if each.place.topic in topics), *self._file_rows(service, last)]
+            [*(each for each in latest if each.tp.topic in topics), *self._file_rows(service, last)]
             for topics, (_, service) in zip(read, versions)
         ]
 
     def _file_rows(self, service: Service, last: int) -> Iterator[Input]:
         """Sources that are set alike are read once, as a table may change and standard input ends."""
         for label, source in zip(end_names(service)[0], service.sources):
-            if not isinstance(source, TopicSource):
+            if not isinstance(source, TopicSourceSettings):
                 settings: dict[str, Any] = {name: each for name, each in source if name != "transforms"}
-                is_stream = isinstance(source, FileSource) and source.path == "-"
+                is_stream = isinstance(source, FileSourceSettings) and source.path == "-"
                 if (key := f"{label} {settings}") not in self._rows:
                     if is_stream and any(each.startswith(f"{label} ") for each in self._rows):
                         raise ConfigError("the versions read standard input in different ways; use a file")
-                    place = Place(label.removeprefix("source:"), 0)
-                    self._rows[key] = last_rows(source, self.old.settings.home, place, last, self._now)
+                    tp = TopicPartition(label.removeprefix("source:"), 0)
+                    self._rows[key] = last_rows(source, self.old.settings.home, tp, last, self._now)
                 yield from self._rows[key]

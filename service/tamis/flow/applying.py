@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tamis.batch.metadata import new_headers, new_timestamp
 from tamis.dataflow.model import label_of
 from tamis.dataflow.project import Project
-from tamis.diagnose.results import RawText, Result, read, written
-from tamis.diagnose.scratch import Scratch, offline_toolbox
 from tamis.durations import now_ms
-from tamis.engine.letters import Letter
-from tamis.engine.plan import Inlet
 from tamis.errors import ConfigError, RecordError, suggestion
 from tamis.flow.failures import FailedRecords, Failure
 from tamis.flow.loading import INPUT, OUTPUT
 from tamis.formats.converters import BYTES, JSON, KEPT
 from tamis.records import TOMBSTONE, PlainMessage, Record
-from tamis.steps.metadata import new_headers, new_timestamp
+from tamis.runtime.dead_letters import DeadLetter
+from tamis.runtime.plan import SourceNode
+from tamis.testing.driver import TestDriver, offline_resources
+from tamis.testing.results import RawText, Result, read, written
 
 _CHUNK = 5000
 
@@ -39,17 +39,17 @@ class Application:
         if self.service is None and len(services := self.project.services()) > 1:
             raise ConfigError(f"say which service with `service=`: {', '.join(services)}")
         given, kept, failures = list(records), list[Result](), list[Failure]()
-        with closing(offline_toolbox(self.project)) as toolbox:
-            scratch = Scratch(toolbox, self.project.one_service(self.service), strict=False)
-            self._prepare_sinks(scratch)
-            for found, failed in self._outcomes(scratch, given):
+        with closing(offline_resources(self.project)) as resources:
+            driver = TestDriver(resources, self.project.one_service(self.service), strict=False)
+            self._prepare_sinks(driver)
+            for found, failed in self._outcomes(driver, given):
                 kept += [
                     each
                     for each in found
                     if self.sink is None or self.sink in each.names(self.project.flow.topics)
                 ]
                 for failure in sorted(failed, key=_position):
-                    if (policy := scratch.policy(failure.step)) == "stop":
+                    if (policy := driver.policy(failure.step)) == "stop":
                         earlier = [each for each in kept if each.record.offset < _position(failure)]
                         raise FailedRecords([*failures, failure], list(map(self._result, earlier)))
                     if policy == "dead-letter":
@@ -59,8 +59,8 @@ class Application:
             raise FailedRecords(failures, results)
         return results
 
-    def _prepare_sinks(self, scratch: Scratch) -> None:
-        outlets = scratch.plan.outlets
+    def _prepare_sinks(self, driver: TestDriver) -> None:
+        outlets = driver.plan.outlets
         labels = list(dict.fromkeys(label_of(each.sink) for each in outlets))
         if self.sink is None and len(labels) > 1:
             raise ConfigError(f"say whose results with `sink=`: {', '.join(labels)}")
@@ -71,8 +71,8 @@ class Application:
             if outlet.converter == BYTES or label_of(outlet.sink) == OUTPUT:
                 outlet.converter = KEPT  # it tells text, bytes and other values apart
 
-    def _outcomes(self, scratch: Scratch, given: list[Any]) -> Iterator[tuple[list[Result], list[Failure]]]:
-        inlet, place = scratch.source(self.source)
+    def _outcomes(self, driver: TestDriver, given: list[Any]) -> Iterator[tuple[list[Result], list[Failure]]]:
+        inlet, tp = driver.source(self.source)
         is_open = label_of(inlet.source) == INPUT
 
         numbered, now = enumerate(given), now_ms()
@@ -84,9 +84,9 @@ class Application:
                 except RecordError as error:
                     unfit.append(Failure(index, record, inlet.name, str(error)))
             reader = KEPT.reader_of([each.value for each in messages]) if is_open else inlet.converter
-            outcome = scratch.send_written(replace(inlet, converter=reader), place, messages, patiently=True)
+            outcome = driver.send_written(replace(inlet, converter=reader), tp, messages, patiently=True)
             yield outcome.results, unfit + [_failure(each, given) for each in outcome.failures]
-        outcome = scratch.finish()
+        outcome = driver.finish()
         yield outcome.results, [_failure(each, given) for each in outcome.failures]
 
     def _result(self, result: Result) -> Any:
@@ -95,7 +95,7 @@ class Application:
         return record.replace(value=value, key=key) if self.metadata else value
 
 
-def _message(given: Any, index: int, now: int, inlet: Inlet, is_open: bool) -> PlainMessage:
+def _message(given: Any, index: int, now: int, inlet: SourceNode, is_open: bool) -> PlainMessage:
     """`is_open`: no source says what form the values have."""
     record = given if isinstance(given, Record) else Record(given)
     if record.value is TOMBSTONE:
@@ -108,7 +108,7 @@ def _message(given: Any, index: int, now: int, inlet: Inlet, is_open: bool) -> P
     )
 
 
-def _failure(letter: Letter, given: list[Any]) -> Failure:
+def _failure(letter: DeadLetter, given: list[Any]) -> Failure:
     if (index := letter.message.offset) >= 0:
         return Failure(index, given[index], letter.step, letter.error)
     return Failure(None, read(letter.message.value or b"null", JSON), letter.step, letter.error)

@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
+from tamis.declarations import Duration, Model, as_written, parsed_by
 from tamis.errors import suggestion
 from tamis.expression import parse_call
-from tamis.steps.base import Duration, Model, Operator, Step, Tools, as_written, parsed_by
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.expressions import Expr, checked
 from tamis.steps.stateful.groups import Groups, Measure
 from tamis.steps.stateful.totals import TOTALS
@@ -124,8 +125,8 @@ class Aggregate(Operator):
             "window": window and [bool(window.session), *window.timing[:2], window.time and window.time.text],
         }
 
-    def build(self, tools: Tools) -> Step:
-        groups = Groups(self.group_by, self.values, self.window.time if self.window else None, tools)
+    def build(self, ctx: OperatorContext) -> Step:
+        groups = Groups(self.group_by, self.values, self.window.time if self.window else None, ctx)
         if self.window is None:
-            return Unwindowed(groups, tools)
-        return (Sessions if self.window.session else FixedWindows)(groups, self.window.timing, tools)
+            return Unwindowed(groups, ctx)
+        return (Sessions if self.window.session else FixedWindows)(groups, self.window.timing, ctx)

@@ -4,11 +4,11 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from tamis.batch.batch import Batch
+from tamis.batch.metadata import as_record
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.metadata import as_record
 
 
 class Assert(Operator):
@@ -20,16 +20,16 @@ class Assert(Operator):
 
     changes_value: ClassVar = False
 
-    def build(self, tools: Tools) -> Step:
-        return _Assert(self, tools)
+    def build(self, ctx: OperatorContext) -> Step:
+        return _Assert(self, ctx)
 
 
 class _Assert(Step):
-    def __init__(self, operator: Assert, tools: Tools) -> None:
-        self.operator, self.context = operator, tools.context
-        self.columns = Columns([operator.expression], tools.context)
+    def __init__(self, operator: Assert, ctx: OperatorContext) -> None:
+        self.operator, self.context = operator, ctx.context
+        self.columns = Columns([operator.expression], ctx.context)
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
         batch.fail(
             {index: self._error(batch, index) for index, each in enumerate(verdicts) if each is not True}
@@ -38,7 +38,7 @@ class _Assert(Step):
     def _error(self, batch: Batch, index: int) -> RecordError:
         try:
             record = as_record(
-                batch.values()[index], batch.messages[index], batch.place(index), batch.fork.keys
+                batch.values()[index], batch.messages[index], batch.tp(index), batch.input.keys
             )
             reason = self.operator.expression.explain(record.value, record, self.context)
         except RecordError as error:

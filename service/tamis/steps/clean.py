@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from tamis.batch.batch import Batch
 from tamis.formats.values.text import clean
-from tamis.steps.base import Operator, Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
 
 
@@ -24,12 +24,12 @@ class Clean(Operator):
         description="Names or paths, such as `offer.title`. Default: all text, at any depth",
     )
 
-    def build(self, tools: Tools) -> Step:
+    def build(self, ctx: OperatorContext) -> Step:
         return _Clean(self.fields or ())
 
 
 class _Clean(FieldStep):
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         batch.replace(batch.each(self._some if self.fields else _whole, batch.plain_values()), plain=True)
 
     def _some(self, value: Any) -> Any:

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from tamis.batch.batch import Batch
 from tamis.coercion import Coercion
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
 
 
@@ -26,7 +26,7 @@ class Coerce(Operator):
         description="By name or path: a type, or `type` with `format`, `decimal` or `timezone`",
     )
 
-    def build(self, tools: Tools) -> Step:
+    def build(self, ctx: OperatorContext) -> Step:
         return _Coerce(self.fields)
 
 
@@ -35,7 +35,7 @@ class _Coerce(FieldStep):
         super().__init__(types)
         self.converters = [(field, types[field.name].converter()) for field in self.fields]
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         batch.replace(batch.each(self._typed, batch.plain_values()), plain=True)
 
     def _typed(self, value: Any) -> Any:

@@ -15,14 +15,15 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from pydantic import Field
 
+from tamis.batch.batch import Batch, Failures
+from tamis.batch.metadata import key_json, with_value
+from tamis.declarations import Duration
 from tamis.errors import RecordError
 from tamis.formats.converters import KEPT
-from tamis.records import Message, Place, PlainMessage, Record
-from tamis.steps.base import Duration, Operator, Step, Tools
-from tamis.steps.batch import Batch, Failures
+from tamis.records import Message, PlainMessage, Record, TopicPartition
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.metadata import key_json, with_value
-from tamis.steps.stateful.clock import Reading, instant
+from tamis.steps.stateful.clock import Watermark, instant
 from tamis.steps.stateful.keyed import Check, KeyedStep, Released, key_check, prepared
 from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_bytes, exact_number, runs
 
@@ -84,8 +85,8 @@ class Dedupe(Operator):
                 "on a topic, dedupe needs `within` (such as 1h), or it would keep every key for ever"
             )
 
-    def build(self, tools: Tools) -> Step:
-        return (_Holding if self.holds else _First)(self, tools)
+    def build(self, ctx: OperatorContext) -> Step:
+        return (_Holding if self.holds else _First)(self, ctx)
 
 
 class _Held(msgspec.Struct, array_like=True, gc=False):
@@ -104,12 +105,12 @@ class _Held(msgspec.Struct, array_like=True, gc=False):
         texts = (self.value, self.key, self.key_json, self.topic, self.order, *chain(*self.headers))
         return sum(len(each or "") + 5 for each in texts) + _PERIOD_BYTES
 
-    def released(self) -> tuple[Place, Message]:
+    def released(self) -> tuple[TopicPartition, Message]:
         headers = [(name.decode(errors="surrogateescape"), value) for name, value in self.headers]
         message = PlainMessage(
             with_value(self.key, self.key_json), self.value, headers, self.timestamp, self.offset
         )
-        return Place(self.topic, self.partition), message
+        return TopicPartition(self.topic, self.partition), message
 
 
 Periods = list[tuple[int, int, _Held | None]]
@@ -118,8 +119,8 @@ _unpack = msgspec.msgpack.Decoder(Periods).decode
 
 
 class _Dedupe(KeyedStep):
-    def __init__(self, operator: Dedupe, tools: Tools) -> None:
-        super().__init__(tools, operator.time, idle=min(60.0, operator.within or 60.0))
+    def __init__(self, operator: Dedupe, ctx: OperatorContext) -> None:
+        super().__init__(ctx, operator.time, idle=min(60.0, operator.within or 60.0))
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
         self.life = 2 * FOREVER if self.finite else self.within
@@ -127,7 +128,7 @@ class _Dedupe(KeyedStep):
         self.holds_ms = min(self.within, FOREVER)
         self.stops_tombstones = operator.stops_tombstones
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
-        self.columns = Columns([each for each in given if each], tools.context)
+        self.columns = Columns([each for each in given if each], ctx.context)
 
     def read(self, batch: Batch) -> list[Sequence[Any]]:
         """Keys, times and, with `order_by`, orders. A record with no key needs neither of the others."""
@@ -144,9 +145,9 @@ class _Dedupe(KeyedStep):
             checks.append((orders, lambda order: _exact(instant(order, label))))
         return prepared(batch, checks)
 
-    def clocks(self, place: Place, times: Sequence[int]) -> Sequence[int]:
+    def clocks(self, tp: TopicPartition, times: Sequence[int]) -> Sequence[int]:
         """A file may be in any order, so nothing in it is forgotten before its end."""
-        return [-FOREVER] * len(times) if self.finite else self.clock.advance(place, times)
+        return [-FOREVER] * len(times) if self.finite else self.clock.advance(tp, times)
 
     def find(self, periods: Periods, time: int, clock: int) -> int | None:
         """The period that a record belongs to. Its own partition's clock says which are forgotten."""
@@ -174,7 +175,7 @@ class _Dedupe(KeyedStep):
         end = periods[0][1] if len(periods) == 1 else min(map(itemgetter(1), periods))
         return due_bytes(end + -end % self.grain) + _pack(periods)
 
-    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
         changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
         held: list[_Held] = []
         for key in keys:
@@ -197,12 +198,12 @@ def _exact(number: int | float) -> Any:
 
 
 class _First(_Dedupe):
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         keys, times = self.read(batch)
         mask: list[bool] = []
         failures: Failures = {}
-        for place, span in runs(batch.places()):
-            table, clocks = self.memory.table(place.partition), self.clocks(place, times[span])
+        for tp, span in runs(batch.partitions()):
+            table, clocks = self.memory.table(tp.partition), self.clocks(tp, times[span])
             passes, failed = self._sift(table, keys[span], times[span], clocks)
             failures |= {span.start + position: error for position, error in failed.items()}
             mask += passes
@@ -245,7 +246,7 @@ class _First(_Dedupe):
 
 
 class _Holding(_Dedupe):
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         batch.freeze()
         if not KEPT.takes_as_is(batch.converter):
             batch.replace(batch.values(), plain=True)
@@ -254,15 +255,15 @@ class _Holding(_Dedupe):
         payloads, opened = batch.freeze(), 0
         passes = [key == _NULL or payload is None for key, payload in zip(keys, payloads)]
         failures: Failures = {}
-        for place, span in runs(batch.places()):
-            table = self.memory.table(place.partition)
+        for tp, span in runs(batch.partitions()):
+            table = self.memory.table(tp.partition)
             touched: dict[bytes, Periods] = {}
-            for index, clock in enumerate(self.clocks(place, times[span]), span.start):
+            for index, clock in enumerate(self.clocks(tp, times[span]), span.start):
                 if passes[index]:
                     continue
                 if (key := keys[index]) not in touched:
                     touched[key] = _unpack(table.data[key][DUE:]) if key in table.data else []
-                held = _hold(place, batch.messages[index], payloads[index], orders[0][index] if orders else 0)
+                held = _hold(tp, batch.messages[index], payloads[index], orders[0][index] if orders else 0)
                 try:
                     opened += self._offer(touched[key], times[index], clock, held)
                 except RecordError as error:
@@ -284,9 +285,9 @@ class _Holding(_Dedupe):
         return False
 
 
-def _hold(place: Place, message: Message, payload: bytes, order: Any) -> _Held:
+def _hold(tp: TopicPartition, message: Message, payload: bytes, order: Any) -> _Held:
     headers = [(name.encode(errors="surrogateescape"), value) for name, value in message.headers]
     key = None if message.key is None else bytes(message.key)
     return _Held(
-        str(order), *place, message.offset, message.timestamp, key, key_json(message.key), headers, payload
+        str(order), *tp, message.offset, message.timestamp, key, key_json(message.key), headers, payload
     )

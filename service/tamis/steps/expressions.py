@@ -10,12 +10,12 @@ import msgspec
 from pydantic import ValidationInfo
 
 from tamis import expression
+from tamis.batch.batch import Batch
+from tamis.batch.metadata import as_records, text_keys
+from tamis.declarations import as_written, parsed_by, scope_of
 from tamis.errors import RecordError, suggestion
 from tamis.expression import Expression
 from tamis.formats import json, quick_json
-from tamis.steps.base import as_written, parsed_by, scope_of
-from tamis.steps.batch import Batch
-from tamis.steps.metadata import as_records, text_keys
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from tamis.batch.batch import Batch
 from tamis.expression import Expression, ExpressionError, parse, parse_path
 from tamis.formats.json import encode
 from tamis.records import Record
-from tamis.steps.base import Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import OperatorContext, Step
+from tamis.steps.calling.operator import FunctionOperator
+from tamis.steps.calling.stateless import FunctionFilter
+from tamis.steps.calling.with_state import WithState
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.functions.settings import FunctionOperator
-from tamis.steps.functions.steps import FunctionFilter
-from tamis.steps.functions.with_state import WithState
 
 
 class Filter(FunctionOperator):
@@ -38,25 +38,25 @@ class Filter(FunctionOperator):
     alternatives: ClassVar = ("expression", "field")
     changes_value: ClassVar = False
 
-    def build(self, tools: Tools) -> Step:
+    def build(self, ctx: OperatorContext) -> Step:
         if self.expression:
-            return _ByExpression(self.expression, self.negate, tools)
+            return _ByExpression(self.expression, self.negate, ctx)
         if self.field is not None:
             return _ByField(self.field, self.negate)
-        return (WithState if self.state else FunctionFilter)(self, tools, negate=self.negate)
+        return (WithState if self.state else FunctionFilter)(self, ctx, negate=self.negate)
 
 
 class _ByExpression(Step):
-    def __init__(self, expression: Expression, negate: bool, tools: Tools) -> None:
-        self.expression, self.negate, self.context = expression, negate, tools.context
-        self.columns = Columns([expression], tools.context)
+    def __init__(self, expression: Expression, negate: bool, ctx: OperatorContext) -> None:
+        self.expression, self.negate, self.context = expression, negate, ctx.context
+        self.columns = Columns([expression], ctx.context)
         self.sifts = self.columns.reads_only_fields and expression.is_boolean
 
     def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
         verdicts = self.columns.of_payloads(payloads)
         return [not each for each in verdicts] if self.negate else verdicts
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
         if set(map(type, verdicts)) - {bool}:
             batch.notes["not_boolean"] = sum(each is not None and type(each) is not bool for each in verdicts)
@@ -80,7 +80,7 @@ class _ByField(Step):
     def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
         return [_is_true(each) != self.negate for each in self.columns.of_payloads(payloads)]
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         (found,) = self.columns.of(batch)
         batch.keep([_is_true(each) != self.negate for each in found])
 

@@ -4,14 +4,14 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from tamis.batch.batch import Batch
 from tamis.expression import Expression
 from tamis.records import Record
-from tamis.steps.base import Step, Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import OperatorContext, Step
+from tamis.steps.calling.operator import FunctionOperator
+from tamis.steps.calling.stateless import FunctionMap
+from tamis.steps.calling.with_state import WithState
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.functions.settings import FunctionOperator
-from tamis.steps.functions.steps import FunctionMap
-from tamis.steps.functions.with_state import WithState
 
 
 class FilterMap(FunctionOperator):
@@ -22,17 +22,17 @@ class FilterMap(FunctionOperator):
 
     alternatives: ClassVar = ("expression",)
 
-    def build(self, tools: Tools) -> Step:
+    def build(self, ctx: OperatorContext) -> Step:
         if self.expression:
-            return _ByExpression(self.expression, tools)
-        return (WithState if self.state else FunctionMap)(self, tools)
+            return _ByExpression(self.expression, ctx)
+        return (WithState if self.state else FunctionMap)(self, ctx)
 
 
 class _ByExpression(Step):
-    def __init__(self, expression: Expression, tools: Tools) -> None:
-        self.expression, self.columns = expression, Columns([expression], tools.context)
+    def __init__(self, expression: Expression, ctx: OperatorContext) -> None:
+        self.expression, self.columns = expression, Columns([expression], ctx.context)
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         (results,) = self.columns.of(batch)
         batch.keep([each is not None for each in results])
         batch.replace([each for each in results if each is not None], plain=True)

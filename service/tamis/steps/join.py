@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
+from tamis.batch.batch import Batch, Element
+from tamis.batch.fanout import Fanout
+from tamis.declarations import Duration, scope_of
 from tamis.errors import RecordError, suggestion
 from tamis.formats import json
 from tamis.formats.values.keys import TooManyMatches
 from tamis.records import PlainMessage, Record
-from tamis.steps.base import Duration, Operator, Step, Tools, scope_of
-from tamis.steps.batch import Batch, Element
-from tamis.steps.fanout import Fanout
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
 from tamis.steps.joining.finder import Finder
 from tamis.steps.joining.sides import Answer, Row
@@ -62,15 +63,15 @@ class Join(Operator):
     def changes_value(self) -> bool:  # type: ignore[override]
         return self.multiplies
 
-    def build(self, tools: Tools) -> Step:
-        return (_Adding if self.multiplies else _Sifting)(self, tools)
+    def build(self, ctx: OperatorContext) -> Step:
+        return (_Adding if self.multiplies else _Sifting)(self, ctx)
 
 
 class _Join(FieldStep):
-    def __init__(self, operator: Join, tools: Tools) -> None:
+    def __init__(self, operator: Join, ctx: OperatorContext) -> None:
         super().__init__(operator.on)
         self.operator = operator
-        self.finder = Finder(operator.lookup, list(operator.on.values()), operator.cache, tools)
+        self.finder = Finder(operator.lookup, list(operator.on.values()), operator.cache, ctx)
 
     def answers(self, batch: Batch) -> Sequence[Answer]:
         """One for each record that is left in the batch."""
@@ -94,20 +95,20 @@ class _Join(FieldStep):
 
 
 class _Sifting(_Join):
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         answers, wanted = self.answers(batch), self.operator.how == "left_semi"
         found = [True if isinstance(each, TooManyMatches) else each for each in answers]
         batch.keep([bool(each) == wanted for each in _without_failures(batch, found)])
 
 
 class _Adding(_Join):
-    def __init__(self, operator: Join, tools: Tools) -> None:
-        super().__init__(operator, tools)
+    def __init__(self, operator: Join, ctx: OperatorContext) -> None:
+        super().__init__(operator, ctx)
         self.prefix = operator.prefix
         self.shared = [right for left, right in operator.on.items() if left == right and not self.prefix]
         """Key columns with one name on both sides. The record's copy stays."""
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         answers = _without_failures(batch, self.answers(batch))
         count = len(answers)
         if self.operator.how == "inner":
@@ -140,7 +141,7 @@ class _Adding(_Join):
         return list(map(or_, joined, values)) if self.shared else joined
 
     def _several(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
-        values, fanout = batch.values(), Fanout(batch.pace)
+        values, fanout = batch.values(), Fanout(batch.context)
 
         def elements(index: int) -> list[Element]:
             if batch.payloads is not None and batch.payloads[index] is None:

@@ -5,17 +5,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from tamis.batch.batch import Batch
+from tamis.batch.metadata import new_headers, new_key, new_timestamp
+from tamis.declarations import as_written, parsed_by
 from tamis.errors import RecordError
 from tamis.expression import parse_path
 from tamis.formats.json import kind_of
 from tamis.records import TOMBSTONE, Message, PlainMessage
-from tamis.steps.base import Step, Tools, as_written, parsed_by
-from tamis.steps.batch import Batch
+from tamis.steps.base import OperatorContext, Step
+from tamis.steps.calling.operator import FunctionOperator
+from tamis.steps.calling.stateless import FunctionMap
+from tamis.steps.calling.with_state import WithState
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.functions.settings import FunctionOperator
-from tamis.steps.functions.steps import FunctionMap
-from tamis.steps.functions.with_state import WithState
-from tamis.steps.metadata import new_headers, new_key, new_timestamp
 
 Steps = tuple[str | int, ...]
 Path = Annotated[Steps, *parsed_by(lambda text: parse_path(str(as_written(text))))]
@@ -68,21 +69,21 @@ class Map(FunctionOperator):
     def changes_value(self) -> bool:  # type: ignore[override]
         return bool(self.function or self.expression or self.set or self.remove)
 
-    def build(self, tools: Tools) -> Step:
-        function = ((WithState if self.state else FunctionMap)(self, tools)) if self.function else None
-        return function if function and not self.sets_metadata else _Map(self, tools, function)
+    def build(self, ctx: OperatorContext) -> Step:
+        function = ((WithState if self.state else FunctionMap)(self, ctx)) if self.function else None
+        return function if function and not self.sets_metadata else _Map(self, ctx, function)
 
 
 class _Map(Step):
-    def __init__(self, operator: Map, tools: Tools, function: Step | None) -> None:
+    def __init__(self, operator: Map, ctx: OperatorContext, function: Step | None) -> None:
         self.operator, self.function, self.rekeys = operator, function, operator.changes_keys
         metadata = [operator.key, operator.timestamp, *(operator.headers or {}).values()]
         self.metadata_count = sum(each is not None for each in metadata)
         expressions = [*metadata, operator.expression, *(operator.set or {}).values()]
-        self.columns = Columns([each for each in expressions if each], tools.context)
+        self.columns = Columns([each for each in expressions if each], ctx.context)
         self.removed = sorted(dict.fromkeys(operator.remove or ()), key=_distances, reverse=True)
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         operator = self.operator
         if operator.set or operator.remove:
             batch.plain_values()
@@ -97,7 +98,7 @@ class _Map(Step):
                 [pair[1][self.metadata_count :] for pair in pairs],
             )
         if self.function:
-            self.function.apply(batch)
+            self.function.process(batch)
             self.rekeys |= self.function.rekeys
         elif operator.changes_value:
             if operator.expression:
@@ -114,7 +115,7 @@ class _Map(Step):
         if operator.key:
             if (value := next(taken)) is None and operator.key.text.strip() not in ("null", "key"):
                 raise RecordError(f"the key `{operator.key.text}` is null")
-            key = old.key if operator.key.variable == "key" else new_key(value, batch.fork.keys)
+            key = old.key if operator.key.variable == "key" else new_key(value, batch.input.keys)
         if operator.timestamp:
             timestamp = new_timestamp(next(taken))
         if operator.headers:

@@ -4,9 +4,10 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo
 
+from tamis.batch.batch import Batch
+from tamis.declarations import parsed_by, scope_of
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, Step, Tools, parsed_by, scope_of
-from tamis.steps.batch import Batch
+from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.json_schema import JsonSchema
 
 
@@ -31,7 +32,7 @@ class Validate(Operator):
 
     changes_value: ClassVar = False
 
-    def build(self, tools: Tools) -> Step:
+    def build(self, ctx: OperatorContext) -> Step:
         return _Validate(self.schema_)
 
 
@@ -39,5 +40,5 @@ class _Validate(Step):
     def __init__(self, schema: JsonSchema) -> None:
         self.schema = schema
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         batch.each(self.schema.check, batch.plain_values())

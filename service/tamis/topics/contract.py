@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from tamis.durations import now_ms
 from tamis.errors import Unavailable
-from tamis.records import Headers, Message, Output, Place
+from tamis.records import Headers, Message, Output, TopicPartition
 
 RECORD_OVERHEAD = 128
 """Bytes set aside for the framing of a record that travels in a batch of its own."""
@@ -20,7 +20,7 @@ _HEADER_OVERHEAD = 10
 _CLOCK_SLACK_MS = 60_000
 
 
-class LeaseLost(Unavailable):
+class PartitionsLost(Unavailable):
     """The partitions are another worker's now, or may be."""
 
 
@@ -33,7 +33,7 @@ class Chunk:
     `Siftable`, and then each reading of them costs again.
     """
 
-    place: Place
+    tp: TopicPartition
     messages: Sequence[Message]
     next_offset: int
     size: int
@@ -144,7 +144,7 @@ class Subscription:
     atomic: bool = False
 
 
-class Lease(Protocol):
+class GroupSession(Protocol):
     """One span of owning some partitions, read from their committed offsets.
 
     After any error from `poll` or `commit` the lease is dead: release it, forget all uncommitted work and
@@ -152,13 +152,13 @@ class Lease(Protocol):
     neither overlaps itself.
     """
 
-    positions: Mapping[Place, int]
+    positions: Mapping[TopicPartition, int]
     """The partitions held, blocked ones too, and where reading began."""
     revoked: asyncio.Event
     """Set when the group wants the partitions back. Commit finished work and release, within 10 seconds."""
 
     @property
-    def blocked(self) -> Mapping[Place, str]:
+    def blocked(self) -> Mapping[TopicPartition, str]:
         """Partitions that are not being read, and why: expired or deleted offsets, no leader, no broker."""
 
     async def poll(self, timeout: float) -> list[Chunk]:
@@ -168,18 +168,18 @@ class Lease(Protocol):
         compression and the partition count. Not polling for a long time does not cost the membership.
         """
 
-    def pause(self, place: Place) -> None:
+    def pause(self, tp: TopicPartition) -> None:
         """`poll` returns nothing more for this partition until `resume`, and skips nothing."""
 
-    def resume(self, place: Place) -> None: ...
+    def resume(self, tp: TopicPartition) -> None: ...
 
-    def rewind(self, place: Place, offset: int) -> None:
+    def rewind(self, tp: TopicPartition, offset: int) -> None:
         """Have `poll` return this partition's records again, from an offset that it has passed."""
 
-    def ends(self) -> Mapping[Place, int]:
+    def ends(self) -> Mapping[TopicPartition, int]:
         """The readable end of each partition as last heard, paused ones too. No I/O."""
 
-    def unheard(self) -> Set[Place]:
+    def stale_partitions(self) -> Set[TopicPartition]:
         """The partitions whose ends are old news, as after a freeze. They may have records waiting."""
 
     async def pack(self, output: Output) -> Output:
@@ -189,7 +189,7 @@ class Lease(Protocol):
         the order in which they were made, which keeps the heap quick for the next batch.
         """
 
-    async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
+    async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
         """Publish the outputs and store the next offsets to read: all or nothing, and only while the
         partitions are still ours, also when `positions` is empty.
 
@@ -202,15 +202,15 @@ class Lease(Protocol):
         """Never raises."""
 
 
-class Member(Protocol):
-    async def lease(self) -> Lease:
+class GroupMember(Protocol):
+    async def session(self) -> GroupSession:
         """Waits for an assignment and for the last owner's open transaction to end. Safe to cancel."""
 
     async def leave(self) -> None:
         """Hand the partitions over at once. Never raises."""
 
 
-class Topics(Protocol):
+class Broker(Protocol):
     async def names(self) -> set[str]: ...
 
     async def describe(self, topic: str) -> TopicInfo | None:
@@ -221,30 +221,30 @@ class Topics(Protocol):
 
     async def delete(self, topic: str) -> None: ...
 
-    async def spans(self, topic: str, *, settled: bool = False) -> dict[Place, Span]:
+    async def spans(self, topic: str, *, settled: bool = False) -> dict[TopicPartition, Span]:
         """With `settled` the ends lie past transactions that are still open, so that a `read` up to them
         waits those out and misses no committed record. Restoring state needs that."""
 
-    async def offsets_at(self, topic: str, timestamp: int) -> dict[Place, int]:
+    async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
         """The first offset at or after a time, else the end."""
 
     def read(
-        self, starts: Mapping[Place, int], ends: Mapping[Place, int] | None = None
+        self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
     ) -> AsyncGenerator[Chunk, None]:
         """Read outside any group, up to `ends` or for ever. A start that retention has passed moves up."""
 
     async def write(self, outputs: Sequence[Output]) -> None:
         """Publish outside any group, durably and in order."""
 
-    async def join(self, subscription: Subscription) -> Member:
+    async def join(self, subscription: Subscription) -> GroupMember:
         """The source topics exist. Partitions that are added later revoke the lease."""
 
-    async def offsets(self, group: str) -> dict[Place, int]:
+    async def offsets(self, group: str) -> dict[TopicPartition, int]:
         """The group's committed offsets."""
 
     async def is_running(self, group: str) -> bool: ...
 
-    async def move(self, group: str, offsets: Mapping[Place, int]) -> None:
+    async def move(self, group: str, offsets: Mapping[TopicPartition, int]) -> None:
         """Set a stopped group's offsets. Raises RunError while it runs."""
 
     async def forget(self, group: str) -> None:

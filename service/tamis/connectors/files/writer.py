@@ -13,14 +13,14 @@ from tamis.connectors.files.csv_layout import SAMPLE_LINES, AmbiguousDelimiter, 
 from tamis.connectors.files.csv_output import MAX_COLUMNS, CsvOutput
 from tamis.connectors.files.source import is_utf8
 from tamis.connectors.files.targets import AppendedFile, Target, WholeFile
-from tamis.connectors.settings import FileSink
+from tamis.connectors.settings import FileSinkSettings
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
 
 T = TypeVar("T")
 
 
-def open_writer(settings: FileSink, home: Path, *, append: bool) -> "FileWriter":
+def open_writer(settings: FileSinkSettings, home: Path, *, append: bool) -> "FileWriter":
     kind = {"csv": CsvWriter, "json": ArrayWriter, "jsonl": LineWriter, "lines": LineWriter}
     try:
         target = _open_target(settings, home, append)
@@ -35,7 +35,7 @@ def open_writer(settings: FileSink, home: Path, *, append: bool) -> "FileWriter"
     return writer
 
 
-def _open_target(settings: FileSink, home: Path, append: bool) -> Target:
+def _open_target(settings: FileSinkSettings, home: Path, append: bool) -> Target:
     if (path := settings.location(home)) is None:
         return Target.standard_output()
     if path.exists() and not path.is_file():  # a named pipe or a device, which must not be replaced
@@ -58,7 +58,7 @@ def _encode(text: str, encoding: str, *, first: bool) -> bytes:
 class FileWriter:
     """What the formats have in common."""
 
-    def __init__(self, settings: FileSink, target: Target) -> None:
+    def __init__(self, settings: FileSinkSettings, target: Target) -> None:
         self.name = "standard output" if settings.path == "-" else settings.path
         self.is_text = settings.file_format == "lines"
         self._settings = settings
@@ -170,7 +170,7 @@ class CsvWriter(FileWriter):
     A stream or an appended file cannot be widened, so there the record is refused.
     """
 
-    def __init__(self, settings: FileSink, target: Target) -> None:
+    def __init__(self, settings: FileSinkSettings, target: Target) -> None:
         super().__init__(settings, target)
         self._use(settings.delimiter or ("\t" if settings.path.lower().endswith(".tsv") else ","))
         self._columns = dict.fromkeys(settings.columns or ())

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from tamis.connectors.fields import Fields
-from tamis.connectors.settings import SqlSink
+from tamis.connectors.settings import SqlSinkSettings
 from tamis.connectors.sql.database import Database
 from tamis.connectors.sql.table import Table
 from tamis.errors import RecordError
@@ -31,7 +31,7 @@ class SqlWriter:
 
     is_text = False
 
-    def __init__(self, settings: SqlSink, home: Path, *, append: bool) -> None:
+    def __init__(self, settings: SqlSinkSettings, home: Path, *, append: bool) -> None:
         self._database = Database.at(settings.url, home, writing=True)
         self.name = f"{settings.table} in {self._database.name}"
         self._table = settings.table

@@ -5,11 +5,11 @@ from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+from tamis.batch.batch import Batch
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.values.keys import Key, check_kind, identity, kind_of
-from tamis.steps.base import Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import OperatorContext
 from tamis.steps.joining.function import FunctionSide, LookupFunction
 from tamis.steps.joining.sides import Answer, Row, Side, StoredSide
 
@@ -49,10 +49,10 @@ class Cache:
 
 
 class Finder:
-    def __init__(self, name: str, columns: Sequence[str], cache: float | None, tools: Tools) -> None:
-        lookup = tools.lookup(name)
+    def __init__(self, name: str, columns: Sequence[str], cache: float | None, ctx: OperatorContext) -> None:
+        lookup = ctx.lookup(name)
         self.side: Side = (
-            FunctionSide(lookup, columns, tools)
+            FunctionSide(lookup, columns, ctx)
             if isinstance(lookup, LookupFunction)
             else StoredSide(lookup, columns)
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tamis.batch.batch import Batch
 from tamis.errors import RecordError, suggestion
 from tamis.formats import json
 from tamis.formats.values.keys import (
@@ -19,11 +20,10 @@ from tamis.formats.values.keys import (
     kind_of,
 )
 from tamis.formats.values.text import to_text
-from tamis.steps.base import Tools
-from tamis.steps.batch import Batch
-from tamis.steps.functions.caller import Caller
-from tamis.steps.functions.function import Function
-from tamis.steps.functions.settings import Calling
+from tamis.functions.caller import Caller
+from tamis.functions.settings import Calling
+from tamis.functions.signature import Function
+from tamis.steps.base import OperatorContext
 from tamis.steps.joining.sides import Answer, Row
 
 
@@ -40,11 +40,11 @@ class LookupFunction:
 class FunctionSide(Caller):
     """It is called as a step with `batch=True` is, so timeouts, retries and outages are the same."""
 
-    def __init__(self, lookup: LookupFunction, columns: Sequence[str], tools: Tools) -> None:
+    def __init__(self, lookup: LookupFunction, columns: Sequence[str], ctx: OperatorContext) -> None:
         self._lookup, self._on = lookup, columns
         self._keys: Sequence[Key] = ()
         call = self._answer_async if lookup.function.is_async else self._answer
-        super().__init__(replace(lookup.function, call=call, takes=Any), lookup.calling, tools, edits=False)
+        super().__init__(replace(lookup.function, call=call, takes=Any), lookup.calling, ctx, edits=False)
 
     def columns(self) -> Sequence[str]:
         """Taken from the rows of a batch, they would make the padding depend on its size."""

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from tamis.batch.batch import Batch
+from tamis.batch.signals import SplitBatch
 from tamis.errors import RecordError
 from tamis.formats.values.keys import Key, TooManyMatches, WrongKind, identity
-from tamis.steps.batch import Batch
-from tamis.steps.signals import Smaller
 
 Row = dict[str, Any]
 Answer = Sequence[Row] | BaseException
@@ -43,8 +43,8 @@ class StoredSide:
         try:
             return self._lookup.matches(self._columns, keys)
         except RecordError as error:
-            if isinstance(error, TooManyMatches) and batch.pace.divisible:
-                raise Smaller from None
+            if isinstance(error, TooManyMatches) and batch.context.divisible:
+                raise SplitBatch from None
             distinct = {identity(key): key for key in keys}
             if len(distinct) == 1 or isinstance(error, WrongKind):
                 return [error.with_traceback(None)] * len(keys)

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from tamis.batch.batch import Batch
 from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
 from tamis.formats.json import kind_of
-from tamis.records import Place
-from tamis.steps.batch import Batch
-from tamis.steps.stateful.memory import FOREVER, Memory, Moment, Table
+from tamis.records import TopicPartition
+from tamis.steps.stateful.memory import FOREVER, InputProgress, Memory, Table
 
 MAX_AHEAD_MS = 3_600_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -72,10 +72,10 @@ def shown(time: int) -> str:
     )
 
 
-class Reading(NamedTuple):
+class Watermark(NamedTuple):
     """One table's time. `quiet_ms` is how long all partitions have been silent, once they are all idle."""
 
-    place: Place
+    tp: TopicPartition
     table: Table
     time: int
     quiet_ms: int | None
@@ -88,25 +88,24 @@ class Clock:
 
     def begin(self) -> None:
         self._started = time.monotonic()
-        self._heard: dict[Place, float] = {}
+        self._heard: dict[TopicPartition, float] = {}
 
-    def advance(self, place: Place, times: Sequence[int]) -> list[int]:
+    def advance(self, tp: TopicPartition, times: Sequence[int]) -> list[int]:
         """The partition's clock at each of its records, that record included."""
-        notes = self.memory.table(place.partition).notes
-        clock = notes.get(str(place), -FOREVER)
+        notes = self.memory.table(tp.partition).notes
+        clock = notes.get(str(tp), -FOREVER)
         clocks = [(clock := each) if each > clock else clock for each in times]
-        notes[str(place)], self._heard[place] = clock, time.monotonic()
+        notes[str(tp)], self._heard[tp] = clock, time.monotonic()
         return clocks
 
-    def readings(self, moment: Moment) -> Iterator[Reading]:
+    def readings(self, moment: InputProgress) -> Iterator[Watermark]:
         now = time.monotonic()
-        own = {place: self.memory.table(place.partition).notes.get(str(place)) for place in moment.places}
-        quiet = {place: now - self._heard.get(place, self._started) for place in own}
+        own = {tp: self.memory.table(tp.partition).notes.get(str(tp)) for tp in moment.partitions}
+        quiet = {tp: now - self._heard.get(tp, self._started) for tp in own}
         active = [
             -FOREVER if clock is None else clock
-            for place, clock in own.items()
-            if place in moment.lagging
-            or (quiet[place] < self.idle and not (moment.draining and clock is None))
+            for tp, clock in own.items()
+            if tp in moment.lagging or (quiet[tp] < self.idle and not (moment.draining and clock is None))
         ]
         newest = max((clock for clock in own.values() if clock is not None), default=-FOREVER)
         clock = FOREVER if moment.final else min(active, default=newest)
@@ -114,11 +113,11 @@ class Clock:
         if upstream := None if moment.final else moment.upstream:
             # The two steps may read different times, so the promise counts only as far as ours has come.
             clock, quiet_ms = min(upstream.time, newest) - upstream.holds_ms, upstream.quiet_ms
-        for place in sorted(own)[: None if self.memory.per_partition else 1]:
-            mine = own[place] if self.memory.per_partition and not upstream else None
-            yield Reading(
-                place,
-                self.memory.table(place.partition),
+        for tp in sorted(own)[: None if self.memory.per_partition else 1]:
+            mine = own[tp] if self.memory.per_partition and not upstream else None
+            yield Watermark(
+                tp,
+                self.memory.table(tp.partition),
                 max(clock, -FOREVER if mine is None else mine),
                 quiet_ms,
             )

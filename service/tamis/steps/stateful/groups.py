@@ -7,13 +7,13 @@ from itertools import repeat
 from operator import itemgetter
 from typing import Any
 
+from tamis.batch.batch import Batch
+from tamis.batch.metadata import new_key
 from tamis.expression import Expression
 from tamis.formats import json
 from tamis.formats.converters import KEY
-from tamis.steps.base import Tools
-from tamis.steps.batch import Batch
+from tamis.steps.base import OperatorContext
 from tamis.steps.expressions import Columns
-from tamis.steps.metadata import new_key
 from tamis.steps.stateful.keyed import Check, key_check, prepared
 from tamis.steps.stateful.totals import Total
 
@@ -39,11 +39,11 @@ class Groups:
         group_by: Mapping[str, Expression],
         values: Mapping[str, Measure],
         time: Expression | None,
-        tools: Tools,
+        ctx: OperatorContext,
     ) -> None:
-        self.names, self.measures, self.step = list(group_by), dict(values), tools.name
+        self.names, self.measures, self.step = list(group_by), dict(values), ctx.name
         expressions = [*group_by.values(), *(each.argument for each in values.values()), time]
-        self.columns = Columns([each for each in expressions if each], tools.context)
+        self.columns = Columns([each for each in expressions if each], ctx.context)
         self.empty: Totals = [each.total.empty for each in values.values()]
         combiners = [each.total.combine for each in values.values()]
         first = combiners[0]

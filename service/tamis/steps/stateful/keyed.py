@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tamis.batch.batch import Batch
 from tamis.expression import Expression
-from tamis.records import Message, Place
-from tamis.steps.base import Tools
-from tamis.steps.batch import Batch
-from tamis.steps.stateful.clock import Clock, Reading, Times
+from tamis.records import Message, TopicPartition
+from tamis.steps.base import OperatorContext
+from tamis.steps.stateful.clock import Clock, Times, Watermark
 from tamis.steps.stateful.memory import (
     FOREVER,
     RELEASE_LIMIT,
+    InputProgress,
     Memory,
-    Moment,
-    Promise,
+    OutputWatermark,
     StatefulStep,
     due_bytes,
     quick_state_keys,
     state_key,
 )
 
-Released = list[tuple[Place, Message]]
+Released = list[tuple[TopicPartition, Message]]
 Check = tuple[Sequence[Any], Callable[[Any], Any] | None]
 """A column, and what each of its items must go through. None: it is fit as it is."""
 
@@ -45,10 +45,10 @@ def key_check(keys: Sequence[Any]) -> Check:
 class KeyedStep(StatefulStep):
     holds_ms = 0
 
-    def __init__(self, tools: Tools, time: Expression | None, idle: float) -> None:
-        self.memory: Memory = tools.memory
-        self.finite = tools.finite
-        self.times, self.clock = Times(time, finite=tools.finite), Clock(self.memory, idle)
+    def __init__(self, ctx: OperatorContext, time: Expression | None, idle: float) -> None:
+        self.memory: Memory = ctx.memory
+        self.finite = ctx.finite
+        self.times, self.clock = Times(time, finite=ctx.finite), Clock(self.memory, idle)
 
     def begin(self) -> None:
         self.clock.begin()
@@ -58,7 +58,7 @@ class KeyedStep(StatefulStep):
         times = self.times.given(batch, column)
         return times, None if self.times.all_usable(times) else self.times.read
 
-    def release(self, moment: Moment) -> Released:
+    def release(self, moment: InputProgress) -> Released:
         released: Released = []
         budget, horizons, readings = RELEASE_LIMIT, [], list(self.clock.readings(moment))
         for reading in readings:
@@ -70,14 +70,14 @@ class KeyedStep(StatefulStep):
         self.clock_ms = min((each.time for each in readings if abs(each.time) < FOREVER // 2), default=None)
         holds_nothing = readings and not any(each.table.data for each in readings)
         time = -FOREVER if self.behind else min(horizons, default=-FOREVER)
-        self.promise = Promise(time, self.holds_ms, readings[0].quiet_ms if holds_nothing else None)
+        self.promise = OutputWatermark(time, self.holds_ms, readings[0].quiet_ms if holds_nothing else None)
         return released
 
-    def horizon(self, reading: Reading) -> int:
+    def horizon(self, reading: Watermark) -> int:
         """Keys that are due by this time go. When all is quiet, time goes on at the wall clock's pace."""
         return reading.time + (reading.quiet_ms or 0)
 
-    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
         """Delete these keys, or make them due after `until`."""
         reading.table.update(dict.fromkeys(keys))
         return []

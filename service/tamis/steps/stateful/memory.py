@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tamis.errors import RecordError
 from tamis.formats import json
-from tamis.records import Message, Place
+from tamis.records import Message, TopicPartition
 from tamis.steps.base import Step
 
 MAX_ENTRY_BYTES = 3 << 20
@@ -50,7 +50,7 @@ class Memory(Protocol):
     def table(self, partition: int) -> Table: ...
 
 
-class Promise(NamedTuple):
+class OutputWatermark(NamedTuple):
     """A step holds each record for up to `holds_ms`, and has let go of all that was due by `time`."""
 
     time: int
@@ -60,18 +60,18 @@ class Promise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Moment:
+class InputProgress:
     """Where the input stands after a batch."""
 
-    places: Collection[Place]
+    partitions: Collection[TopicPartition]
     """The partitions that this worker owns."""
-    lagging: Collection[Place] = ()
+    lagging: Collection[TopicPartition] = ()
     """Those with records still to come, or that cannot be read just now."""
     draining: bool = False
     """`--until-idle` is about to end: an empty partition is not waited for."""
     final: bool = False
     """The input has ended for good."""
-    upstream: Promise | None = None
+    upstream: OutputWatermark | None = None
     """For a step whose records come out of an earlier step's state: how far that one has come."""
 
 
@@ -80,12 +80,12 @@ class StatefulStep(Step):
     """How far its time has come, for `/status`."""
     behind = False
     """The last `release` left some keys that are due."""
-    promise = Promise(-FOREVER, 0, None)
+    promise = OutputWatermark(-FOREVER, 0, None)
 
     def begin(self) -> None:
         """The state has been loaded afresh."""
 
-    def release(self, moment: Moment) -> list[tuple[Place, Message]]:
+    def release(self, moment: InputProgress) -> list[tuple[TopicPartition, Message]]:
         """Let go of what has fallen due. Gives the records that come of it, their values encoded by `KEPT`."""
         raise NotImplementedError
 
@@ -97,12 +97,12 @@ def check_entry(size: int) -> None:
         )
 
 
-def runs(places: Sequence[Place]) -> Iterator[tuple[Place, slice]]:
+def runs(partitions: Sequence[TopicPartition]) -> Iterator[tuple[TopicPartition, slice]]:
     """The stretches of a batch that come from one partition."""
     start = 0
-    for place, same in groupby(places):
+    for tp, same in groupby(partitions):
         stop = start + len(list(same))
-        yield place, slice(start, stop)
+        yield tp, slice(start, stop)
         start = stop
 
 

@@ -10,16 +10,25 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tamis.batch.batch import Batch, Failures
 from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
-from tamis.records import Place, PlainMessage, Record
-from tamis.steps.base import Tools
-from tamis.steps.batch import Batch, Failures
-from tamis.steps.stateful.clock import Reading, shown
+from tamis.records import PlainMessage, Record, TopicPartition
+from tamis.steps.base import OperatorContext
+from tamis.steps.stateful.clock import Watermark, shown
 from tamis.steps.stateful.groups import Groups, Totals
 from tamis.steps.stateful.keyed import KeyedStep, Released
-from tamis.steps.stateful.memory import DUE, FOREVER, Moment, Table, check_entry, due_bytes, due_time, runs
+from tamis.steps.stateful.memory import (
+    DUE,
+    FOREVER,
+    InputProgress,
+    Table,
+    check_entry,
+    due_bytes,
+    due_time,
+    runs,
+)
 from tamis.steps.stateful.totals import decode_totals, encode_totals
 
 _SESSION_BYTES = 100  # its start and end, and room for its totals to grow
@@ -39,8 +48,8 @@ def _totals_of(table: Table, keys: Sequence[bytes]) -> list[Totals]:
     return [decode_totals(table.data[key][DUE:]) for key in keys]
 
 
-def _released(place: Place, results: Sequence[tuple[Any, bytes]], timestamp: int) -> Released:
-    return [(place, PlainMessage(key, value, [], timestamp, -1)) for key, value in results]
+def _released(tp: TopicPartition, results: Sequence[tuple[Any, bytes]], timestamp: int) -> Released:
+    return [(tp, PlainMessage(key, value, [], timestamp, -1)) for key, value in results]
 
 
 class _Aggregate(KeyedStep):
@@ -56,16 +65,16 @@ class _Aggregate(KeyedStep):
 
 
 class Unwindowed(_Aggregate):
-    def __init__(self, groups: Groups, tools: Tools) -> None:
-        super().__init__(tools, None, idle=60.0)
+    def __init__(self, groups: Groups, ctx: OperatorContext) -> None:
+        super().__init__(ctx, None, idle=60.0)
         self.groups = groups
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         keys, totals, _ = self.groups.read(batch)
         so_far: list[Totals] = []
         failures: Failures = {}
-        for place, span in runs(batch.places()):
-            table = self.memory.table(place.partition)
+        for tp, span in runs(batch.partitions()):
+            table = self.memory.table(tp.partition)
             touched: dict[bytes, Totals] = {}
             for index, key in enumerate(keys[span], span.start):
                 old = touched.get(key) or (
@@ -89,40 +98,40 @@ class Unwindowed(_Aggregate):
                 ]
             )
 
-    def release(self, moment: Moment) -> Released:
+    def release(self, moment: InputProgress) -> Released:
         released = super().release(moment)
-        if moment.final and moment.places and not self.groups.names:
+        if moment.final and moment.partitions and not self.groups.names:
             notes = self.memory.table(0).notes
             if not (
                 released or notes.get(_CLOSED)
             ):  # as in SQL, no rows and no groups still give a count of 0
                 released = _released(
-                    min(moment.places), self.groups.results([b"[]"], [self.groups.empty]), now_ms()
+                    min(moment.partitions), self.groups.results([b"[]"], [self.groups.empty]), now_ms()
                 )
             notes[_CLOSED] = FOREVER
         return released
 
-    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
         results = self.groups.results(keys, _totals_of(reading.table, keys))
         super().expire(reading, keys, until)
-        return _released(reading.place, results, now_ms())
+        return _released(reading.tp, results, now_ms())
 
 
 class _Windowed(_Aggregate):
-    def __init__(self, groups: Groups, timing: Timing, tools: Tools) -> None:
-        super().__init__(tools, timing.time, timing.idle)
+    def __init__(self, groups: Groups, timing: Timing, ctx: OperatorContext) -> None:
+        super().__init__(ctx, timing.time, timing.idle)
         self.groups, self.timing, self.holds_ms = groups, timing, timing.length_ms
-        self.follows = tools.follows
+        self.follows = ctx.follows
 
-    def apply(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         keys, totals, times = self.groups.read(batch, self.time_check)
         failures: Failures = {}
         late = 0
-        for place, span in runs(batch.places()):
-            table = self.memory.table(place.partition)
+        for tp, span in runs(batch.partitions()):
+            table = self.memory.table(tp.partition)
             indexes: Sequence[int] = range(span.start, span.stop)
             if not self.finite:
-                clocks = self.clock.advance(place, times[span])
+                clocks = self.clock.advance(tp, times[span])
                 if self.follows:  # these records come in the order of their release, which makes none late
                     clocks = [-FOREVER] * len(clocks)
                 missed = self._late(table, times[span], clocks)
@@ -146,7 +155,7 @@ class _Windowed(_Aggregate):
             if self.deadline(time) <= (horizon := max(closed, clock - grace))
         }
 
-    def horizon(self, reading: Reading) -> int:
+    def horizon(self, reading: Watermark) -> int:
         """When all is quiet, the open windows that the wall clock has passed close. Time moves no further
         than they reach, so a producer that has only paused loses none of its later windows."""
         table, until = reading.table, reading.time - (0 if reading.time == FOREVER else self.timing.grace_ms)
@@ -159,10 +168,10 @@ class _Windowed(_Aggregate):
         return max(until, table.notes.get(_CLOSED, -FOREVER))
 
     def results(
-        self, reading: Reading, keys: Sequence[bytes], totals: Sequence[Totals], start: int, end: int
+        self, reading: Watermark, keys: Sequence[bytes], totals: Sequence[Totals], start: int, end: int
     ) -> Released:
         results = self.groups.results(keys, totals, window_start=start, window_end=end)
-        return _released(reading.place, results, max(0, min(end - 1, now_ms())))
+        return _released(reading.tp, results, max(0, min(end - 1, now_ms())))
 
     def deadline(self, time: int) -> int:
         """Once windows have closed up to this time, a record of that time is late."""
@@ -222,7 +231,7 @@ class FixedWindows(_Windowed):
         table.update({slot: slot[-DUE:] + encode_totals(each) for slot, each in touched.items()})
         return failures
 
-    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
         results: Released = []
         for suffix, same in groupby(keys, itemgetter(slice(-DUE, None))):
             slots, end = list(same), due_time(suffix)
@@ -269,7 +278,7 @@ class Sessions(_Windowed):
             check_entry((len(sessions) + 1) * (len(encode_totals(totals)) + _SESSION_BYTES))
         sessions[first:last] = [[start, end, totals]]
 
-    def expire(self, reading: Reading, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
         results: Released = []
         changes = {}
         for key in keys:

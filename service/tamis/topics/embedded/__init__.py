@@ -1,6 +1,6 @@
 """Topics in one SQLite file, for machines without a broker."""
 
 from tamis.topics.embedded.store import remove
-from tamis.topics.embedded.topics import EmbeddedTopics
+from tamis.topics.embedded.topics import EmbeddedBroker
 
-__all__ = ["EmbeddedTopics", "remove"]
+__all__ = ["EmbeddedBroker", "remove"]

@@ -5,58 +5,60 @@ from collections.abc import Mapping, Sequence, Set
 from sqlite3 import Connection
 from typing import TextIO
 
-from tamis.records import Output, Place
-from tamis.topics.contract import Chunk, LeaseLost, Span, Subscription
+from tamis.records import Output, TopicPartition
+from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription
 from tamis.topics.embedded import log
 from tamis.topics.embedded.reader import Reader
 from tamis.topics.embedded.store import Store
 from tamis.topics.rules import first_offset
 
 
-class EmbeddedLease:
+class EmbeddedSession:
     def __init__(self, store: Store, group: str, reader: Reader) -> None:
-        self.positions: Mapping[Place, int] = dict(reader.positions)
-        self.blocked: Mapping[Place, str] = {
-            place: f"group {group} is at offset {offset} of {place}, past its end; "
+        self.positions: Mapping[TopicPartition, int] = dict(reader.positions)
+        self.blocked: Mapping[TopicPartition, str] = {
+            tp: f"group {group} is at offset {offset} of {tp}, past its end; "
             "choose where to go on with `tamis offsets reset`"
-            for place, offset in self.positions.items()
-            if offset > reader.ends[place]
+            for tp, offset in self.positions.items()
+            if offset > reader.ends[tp]
         }
         self.revoked = asyncio.Event()
         self._store = store
         self._group = group
         self._reader = reader
         self._released = False
-        for place in self.blocked:
-            del reader.positions[place]
+        for tp in self.blocked:
+            del reader.positions[tp]
 
     async def poll(self, timeout: float) -> list[Chunk]:
         self._check_held()
         return await self._reader.poll(timeout)
 
-    def pause(self, place: Place) -> None:
-        self._reader.paused.add(place)
+    def pause(self, tp: TopicPartition) -> None:
+        self._reader.paused.add(tp)
 
-    def resume(self, place: Place) -> None:
-        self._reader.paused.discard(place)
+    def resume(self, tp: TopicPartition) -> None:
+        self._reader.paused.discard(tp)
 
-    def rewind(self, place: Place, offset: int) -> None:
-        self._reader.positions[place] = offset
+    def rewind(self, tp: TopicPartition, offset: int) -> None:
+        self._reader.positions[tp] = offset
 
-    def ends(self) -> Mapping[Place, int]:
+    def ends(self) -> Mapping[TopicPartition, int]:
         return self._reader.ends
 
-    def unheard(self) -> Set[Place]:
+    def stale_partitions(self) -> Set[TopicPartition]:
         return set()  # every poll reads the ends
 
     async def pack(self, output: Output) -> Output:
         return output
 
-    async def commit(self, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
+    async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
         self._check_held()
         await self._store.write(self._commit, outputs, dict(positions))
 
-    def _commit(self, db: Connection, outputs: Sequence[Output], positions: Mapping[Place, int]) -> None:
+    def _commit(
+        self, db: Connection, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]
+    ) -> None:
         self._reader.check(db)
         log.append(db, outputs)
         log.store_offsets(db, self._group, positions)
@@ -66,7 +68,7 @@ class EmbeddedLease:
 
     def _check_held(self) -> None:
         if self._released:
-            raise LeaseLost(f"the partitions of group {self._group} were given up")
+            raise PartitionsLost(f"the partitions of group {self._group} were given up")
 
 
 class EmbeddedMember:
@@ -74,24 +76,26 @@ class EmbeddedMember:
         self._store = store
         self._subscription = subscription
         self._lock = lock
-        self._lease: EmbeddedLease | None = None
+        self._session: EmbeddedSession | None = None
 
-    async def lease(self) -> EmbeddedLease:
-        if self._lease:
-            await self._lease.release()
+    async def session(self) -> EmbeddedSession:
+        if self._session:
+            await self._session.release()
         partitions, starts = await self._store.write(self._take_over)
         reader = Reader(self._store, partitions, starts)
-        self._lease = EmbeddedLease(self._store, self._subscription.group, reader)
-        return self._lease
+        self._session = EmbeddedSession(self._store, self._subscription.group, reader)
+        return self._session
 
-    def _take_over(self, db: Connection) -> tuple[dict[Place, log.Partition], dict[Place, int]]:
+    def _take_over(
+        self, db: Connection
+    ) -> tuple[dict[TopicPartition, log.Partition], dict[TopicPartition, int]]:
         """A new group's starting points are stored at once, so that a restart skips nothing."""
         group, sources = self._subscription.group, self._subscription.sources
         partitions = log.partitions(db, *sources)
         committed = log.offsets(db, group)
         starts = {
-            place: committed.get(place, first_offset(sources[place.topic], Span(0, end)))
-            for place, (_, end) in partitions.items()
+            tp: committed.get(tp, first_offset(sources[tp.topic], Span(0, end)))
+            for tp, (_, end) in partitions.items()
         }
         log.store_offsets(db, group, starts)
         return partitions, starts
@@ -99,7 +103,7 @@ class EmbeddedMember:
     async def leave(self) -> None:
         if self._lock.closed:
             return
-        if self._lease:
-            await self._lease.release()
+        if self._session:
+            await self._session.release()
         await self._store.settle()
         self._lock.close()

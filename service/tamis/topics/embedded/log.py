@@ -9,7 +9,7 @@ import msgspec
 
 from tamis.durations import now_ms
 from tamis.errors import RunError, Unavailable
-from tamis.records import Headers, Message, Output, Place, PlainMessage
+from tamis.records import Headers, Message, Output, PlainMessage, TopicPartition
 from tamis.topics.contract import Chunk, TopicInfo
 from tamis.topics.embedded.compaction import compact
 from tamis.topics.rules import partitions_of
@@ -47,38 +47,38 @@ def delete(db: Connection, topic: str) -> None:
     db.execute("DELETE FROM topics WHERE name = ?", (topic,))
 
 
-def partitions(db: Connection, *topics: str) -> dict[Place, Partition]:
-    found: dict[Place, Partition] = {}
+def partitions(db: Connection, *topics: str) -> dict[TopicPartition, Partition]:
+    found: dict[TopicPartition, Partition] = {}
     for topic in dict.fromkeys(topics):
         query = "SELECT number, id, next FROM partitions WHERE topic = ? ORDER BY number"
         if not (rows := db.execute(query, (topic,)).fetchall()):
             raise Unavailable(f"topic {topic} does not exist")
-        found |= {Place(topic, number): Partition(part, end) for number, part, end in rows}
+        found |= {TopicPartition(topic, number): Partition(part, end) for number, part, end in rows}
     return found
 
 
-def locate(db: Connection, places: Sequence[Place]) -> dict[Place, Partition]:
-    found = partitions(db, *(place.topic for place in places))
-    if missing := set(places) - found.keys():
+def locate(db: Connection, wanted: Sequence[TopicPartition]) -> dict[TopicPartition, Partition]:
+    found = partitions(db, *(tp.topic for tp in wanted))
+    if missing := set(wanted) - found.keys():
         raise RunError(f"partition {min(missing)} does not exist")
-    return {place: found[place] for place in places}
+    return {tp: found[tp] for tp in wanted}
 
 
-def offsets_at(db: Connection, topic: str, timestamp: int) -> dict[Place, int]:
+def offsets_at(db: Connection, topic: str, timestamp: int) -> dict[TopicPartition, int]:
     query = "SELECT position FROM records WHERE part = ? AND timestamp >= ? ORDER BY position LIMIT 1"
     return {
-        place: (db.execute(query, (part, timestamp)).fetchone() or (end,))[0]
-        for place, (part, end) in partitions(db, topic).items()
+        tp: (db.execute(query, (part, timestamp)).fetchone() or (end,))[0]
+        for tp, (part, end) in partitions(db, topic).items()
     }
 
 
-def read(db: Connection, ranges: Sequence[tuple[Place, int, int, int]]) -> list[Chunk]:
+def read(db: Connection, ranges: Sequence[tuple[TopicPartition, int, int, int]]) -> list[Chunk]:
     """Take from each (place, partition id, start, end) in turn, until about a megabyte is read."""
     query = """SELECT key, value, headers, timestamp, position FROM records
         WHERE part = ? AND position >= ? AND position < ? ORDER BY position"""
     chunks: list[Chunk] = []
     room = _READ_BYTES
-    for place, part, start, end in ranges:
+    for tp, part, start, end in ranges:
         messages: list[Message] = []
         size = 0
         rows = db.execute(query, (part, start, end))
@@ -87,8 +87,8 @@ def read(db: Connection, ranges: Sequence[tuple[Place, int, int, int]]) -> list[
             size += len(key or b"") + len(value or b"") + len(headers or b"") + _ROW_BYTES
             if size >= room:
                 rows.close()
-                return [*chunks, Chunk(place, messages, offset + 1, size)]
-        chunks.append(Chunk(place, messages, end, size))
+                return [*chunks, Chunk(tp, messages, offset + 1, size)]
+        chunks.append(Chunk(tp, messages, end, size))
         room -= size
     return chunks
 
@@ -105,7 +105,7 @@ def _append(db: Connection, output: Output) -> None:
     if misfits := info.misfits(output):
         raise RunError(misfits[min(misfits)])
     if output.partition is not None:
-        locate(db, [Place(output.topic, output.partition)])
+        locate(db, [TopicPartition(output.topic, output.partition)])
     before = list(partitions(db, output.topic).values())
     ends = [partition.end for partition in before]
     timestamps = output.timestamps
@@ -135,13 +135,13 @@ def _unpack(headers: bytes) -> Headers:
     return [(name.decode(errors="surrogateescape"), value) for name, value in _decode_headers(headers)]
 
 
-def offsets(db: Connection, group: str) -> dict[Place, int]:
+def offsets(db: Connection, group: str) -> dict[TopicPartition, int]:
     query = "SELECT topic, number, position FROM offsets JOIN partitions ON id = part WHERE group_name = ?"
-    return {Place(topic, number): offset for topic, number, offset in db.execute(query, (group,))}
+    return {TopicPartition(topic, number): offset for topic, number, offset in db.execute(query, (group,))}
 
 
-def store_offsets(db: Connection, group: str, positions: Mapping[Place, int]) -> None:
-    rows = [(part, group, positions[place]) for place, (part, _) in locate(db, list(positions)).items()]
+def store_offsets(db: Connection, group: str, positions: Mapping[TopicPartition, int]) -> None:
+    rows = [(part, group, positions[tp]) for tp, (part, _) in locate(db, list(positions)).items()]
     db.executemany("INSERT OR REPLACE INTO offsets VALUES (?, ?, ?)", rows)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlite3 import Connection
 
 from tamis.errors import Unavailable
-from tamis.records import Place
+from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk
 from tamis.topics.embedded import log
 from tamis.topics.embedded.store import Store
@@ -20,15 +20,15 @@ class Reader:
     def __init__(
         self,
         store: Store,
-        partitions: Mapping[Place, log.Partition],
-        starts: Mapping[Place, int],
-        stops: Mapping[Place, int] | None = None,
+        partitions: Mapping[TopicPartition, log.Partition],
+        starts: Mapping[TopicPartition, int],
+        stops: Mapping[TopicPartition, int] | None = None,
     ) -> None:
         self.positions = dict(starts)
-        self.paused: set[Place] = set()
-        self.ends = {place: partition.end for place, partition in partitions.items()}
+        self.paused: set[TopicPartition] = set()
+        self.ends = {tp: partition.end for tp, partition in partitions.items()}
         self._store = store
-        self._ids = {place: partition.id for place, partition in partitions.items()}
+        self._ids = {tp: partition.id for tp, partition in partitions.items()}
         self._stops = stops or {}
         self._doze = _SHORTEST_DOZE
 
@@ -40,28 +40,30 @@ class Reader:
         return chunks
 
     async def _read(self) -> list[Chunk]:
-        wanted = {place: offset for place, offset in self.positions.items() if place not in self.paused}
+        wanted = {tp: offset for tp, offset in self.positions.items() if tp not in self.paused}
         self.ends, chunks = await self._store.read(self._select, wanted)
-        chunks = [chunk for chunk in chunks if chunk.place not in self.paused]
+        chunks = [chunk for chunk in chunks if chunk.tp not in self.paused]
         for chunk in chunks:
-            del self.positions[chunk.place]  # it goes last, so that every partition has its turn
-            self.positions[chunk.place] = chunk.next_offset
+            del self.positions[chunk.tp]  # it goes last, so that every partition has its turn
+            self.positions[chunk.tp] = chunk.next_offset
             self._doze = _SHORTEST_DOZE
         return chunks
 
-    def _select(self, db: Connection, wanted: Mapping[Place, int]) -> tuple[dict[Place, int], list[Chunk]]:
-        ends = {place: partition.end for place, partition in self.check(db).items()}
+    def _select(
+        self, db: Connection, wanted: Mapping[TopicPartition, int]
+    ) -> tuple[dict[TopicPartition, int], list[Chunk]]:
+        ends = {tp: partition.end for tp, partition in self.check(db).items()}
         ranges = [
-            (place, self._ids[place], start, end)
-            for place, start in wanted.items()
-            if start < (end := min(ends[place], self._stops.get(place, ends[place])))
+            (tp, self._ids[tp], start, end)
+            for tp, start in wanted.items()
+            if start < (end := min(ends[tp], self._stops.get(tp, ends[tp])))
         ]
         return ends, log.read(db, ranges)
 
-    def check(self, db: Connection) -> dict[Place, log.Partition]:
+    def check(self, db: Connection) -> dict[TopicPartition, log.Partition]:
         """The partitions as they are now, provided that they are still the same ones."""
-        now = log.partitions(db, *(place.topic for place in self._ids))
-        for place, part in self._ids.items():
-            if place not in now or now[place].id != part:
-                raise Unavailable(f"topic {place.topic} was deleted and made again")
-        return {place: now[place] for place in self._ids}
+        now = log.partitions(db, *(tp.topic for tp in self._ids))
+        for tp, part in self._ids.items():
+            if tp not in now or now[tp].id != part:
+                raise Unavailable(f"topic {tp.topic} was deleted and made again")
+        return {tp: now[tp] for tp in self._ids}

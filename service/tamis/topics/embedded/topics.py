@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from tamis.records import Output, Place
+from tamis.records import Output, TopicPartition
 from tamis.topics.contract import Chunk, Span, Subscription, TopicInfo
 from tamis.topics.embedded import locks, log
 from tamis.topics.embedded.group import EmbeddedMember
@@ -13,7 +13,7 @@ from tamis.topics.embedded.store import Store
 from tamis.topics.rules import check_name
 
 
-class EmbeddedTopics:
+class EmbeddedBroker:
     """Records stay until their topic is deleted or compacted: there is no retention."""
 
     def __init__(self, store: Store) -> None:
@@ -40,18 +40,18 @@ class EmbeddedTopics:
     async def delete(self, topic: str) -> None:
         await self._store.write(log.delete, topic)
 
-    async def spans(self, topic: str, *, settled: bool = False) -> dict[Place, Span]:
+    async def spans(self, topic: str, *, settled: bool = False) -> dict[TopicPartition, Span]:
         partitions = await self._store.read(log.partitions, topic)
-        return {place: Span(0, partition.end) for place, partition in partitions.items()}
+        return {tp: Span(0, partition.end) for tp, partition in partitions.items()}
 
-    async def offsets_at(self, topic: str, timestamp: int) -> dict[Place, int]:
+    async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
         return await self._store.read(log.offsets_at, topic, timestamp)
 
     async def read(
-        self, starts: Mapping[Place, int], ends: Mapping[Place, int] | None = None
+        self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
     ) -> AsyncGenerator[Chunk, None]:
         reader = Reader(self._store, await self._store.read(log.locate, list(starts)), starts, ends)
-        while ends is None or any(offset < ends[place] for place, offset in reader.positions.items()):
+        while ends is None or any(offset < ends[tp] for tp, offset in reader.positions.items()):
             for chunk in await reader.poll(60):
                 yield chunk
 
@@ -63,13 +63,13 @@ class EmbeddedTopics:
         self._members.append(EmbeddedMember(self._store, subscription, lock))
         return self._members[-1]
 
-    async def offsets(self, group: str) -> dict[Place, int]:
+    async def offsets(self, group: str) -> dict[TopicPartition, int]:
         return await self._store.read(log.offsets, group)
 
     async def is_running(self, group: str) -> bool:
         return locks.is_locked(self._store.folder, group)
 
-    async def move(self, group: str, offsets: Mapping[Place, int]) -> None:
+    async def move(self, group: str, offsets: Mapping[TopicPartition, int]) -> None:
         with await locks.lock(self._store.folder, group):
             await self._store.write(log.store_offsets, group, offsets)
 

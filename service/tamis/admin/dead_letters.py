@@ -1,0 +1,81 @@
+"""Reads a service's dead letters, and groups them by cause."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from tamis.dataflow.defaults import is_path
+from tamis.dataflow.model import Service
+from tamis.dataflow.project import Project
+from tamis.errors import RecordError, RunError
+from tamis.records import TopicPartition
+from tamis.runtime import dead_letters as letters
+from tamis.runtime.dead_letters import DeadLetter
+from tamis.runtime.topics.progress import read_progress
+from tamis.topics.contract import Broker
+
+_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d[\d,.:TZ-]*""")
+_MAX_CAUSES = 200
+
+
+@dataclass
+class Cause:
+    first: DeadLetter
+    count: int = 0
+
+
+def replayed_key(tp: TopicPartition) -> str:
+    return f"replayed {tp}"
+
+
+async def pending(
+    topics: Broker, service: Service, *, replayed_too: bool = False
+) -> AsyncIterator[tuple[TopicPartition, list[tuple[int, DeadLetter]], int]]:
+    """The letters in a topic that have not been replayed, up to its present end, in stretches: each one's
+    partition, its letters with their offsets, and the offset after it."""
+    topic = str(service.dead_letters)
+    if not await topics.describe(topic):
+        return
+    progress = {} if replayed_too else await read_progress(topics, service)
+    spans = await topics.spans(topic, settled=True)
+    starts = {tp: progress.get(replayed_key(tp), {}).get("next", span.start) for tp, span in spans.items()}
+    for tp in [tp for tp, span in spans.items() if starts[tp] > span.end]:
+        starts[tp] = spans[tp].start  # the topic was deleted, and is a new one
+    async with aclosing(topics.read(starts, {tp: span.end for tp, span in spans.items()})) as chunks:
+        async for chunk in chunks:
+            end = spans[chunk.tp].end
+            found = [
+                (each.offset, letters.from_message(each)) for each in chunk.messages if each.offset < end
+            ]
+            ours = [(offset, each) for offset, each in found if each and each.group == service.group]
+            yield chunk.tp, ours, min(chunk.next_offset, end)
+
+
+async def _all_letters(
+    project: Project, topics: Broker, service: Service, replayed_too: bool
+) -> AsyncIterator[DeadLetter]:
+    if not is_path(str(service.dead_letters)):
+        async for _, found, _ in pending(topics, service, replayed_too=replayed_too):
+            for _, letter in found:
+                yield letter
+    elif (path := project.settings.home / str(service.dead_letters)).exists():
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    if line.strip() and (letter := letters.from_line(line)).group == service.group:
+                        yield letter
+                except (RecordError, KeyError, TypeError, ValueError):
+                    raise RunError(f"{path}:{number}: this line is not a dead letter") from None
+
+
+async def causes(project: Project, topics: Broker, service: Service, *, replayed_too: bool) -> list[Cause]:
+    """The commonest first. Errors that differ only in their numbers and quoted values are one cause."""
+    found: dict[tuple[str, str, str], Cause] = {}
+    async for letter in _all_letters(project, topics, service, replayed_too):
+        kind = letter.error.partition(":")[0] if letter.raised_at else _PARTICULARS.sub("", letter.error)
+        key = letter.step, letter.raised_at, kind
+        if key not in found and len(found) >= _MAX_CAUSES:
+            key = letter.step, "", ""
+        found.setdefault(key, Cause(letter)).count += 1
+    return sorted(found.values(), key=lambda each: -each.count)

@@ -1,0 +1,42 @@
+"""Finds the topic that a command names."""
+
+from tamis.dataflow.document import read_document
+from tamis.dataflow.project import load_project
+from tamis.errors import ConfigError, RunError, suggestion
+from tamis.runtime.topics.manager import TopicManager
+from tamis.settings import Settings, environment
+from tamis.topics.contract import Broker, TopicInfo
+from tamis.topics.rules import is_topic_name
+
+
+async def find_topic(topics: Broker, settings: Settings, name: str, *, create: bool) -> TopicInfo:
+    """By its id in the dataflow, else by its name. Users' modules are loaded only if the name will not do."""
+    project = load_project(settings) if _is_alias(settings, name) else None
+    name = project.topic_name(name) if project else name
+    if not is_topic_name(name):
+        raise ConfigError(f"{name!r} cannot name a topic: use letters, digits, `.`, `_` and `-`")
+    if info := await topics.describe(name):
+        return info
+    known = await topics.names()
+    if settings.chain or settings.dataflow.exists():
+        project = project or load_project(settings)
+        declared = project.flow.topics
+        if topic := next((each for each in declared.values() if each.matches(name)), None):
+            if create and settings.create_topics:
+                return await TopicManager(project, topics).declared(name, topic)
+            raise RunError(f"topic {name} does not exist yet; `tamis run` creates it")
+        known |= declared.keys()
+    elif create and not settings.brokers:  # for a chain that another shell is about to run
+        await topics.create(name, 1, {})
+        return await find_topic(topics, settings, name, create=False)
+    raise RunError(f"there is no topic {name}{suggestion(name, known)}")
+
+
+def _is_alias(settings: Settings, name: str) -> bool:
+    """Whether the dataflow has this id for a topic with another name, or for a pattern."""
+    if settings.chain or not settings.dataflow.exists():
+        return False
+    route, declared = read_document(settings.dataflow, environment()).locate(["topics", name])
+    if route != ("topics", name) or not isinstance(declared, dict):
+        return False
+    return bool(declared.get("pattern")) or declared.get("name") not in (None, name)

@@ -1,0 +1,81 @@
+"""Shows and moves a service's offsets."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from tamis.dataflow.model import Service, TopicSourceSettings
+from tamis.dataflow.project import Project
+from tamis.errors import ConfigError, suggestion
+from tamis.records import TopicPartition
+from tamis.topics.contract import Broker, Span
+
+
+class Position(NamedTuple):
+    committed: int | None
+    span: Span
+
+    @property
+    def lag(self) -> int:
+        return max(0, self.span.end - max(self.committed or 0, self.span.start))
+
+    @property
+    def is_out_of_range(self) -> bool:
+        return self.committed is not None and not self.span.start <= self.committed <= self.span.end
+
+
+async def positions(project: Project, topics: Broker, service: Service) -> dict[TopicPartition, Position]:
+    """For the source topics that exist. It creates none."""
+    declared = [
+        project.flow.topics[each.id] for each in service.sources if isinstance(each, TopicSourceSettings)
+    ]
+    committed, found = await topics.offsets(str(service.group)), {}
+    for name in sorted(await topics.names()):
+        if any(each.matches(name) and (each.name or project.is_foreign(name)) for each in declared):
+            for tp, span in sorted((await topics.spans(name)).items()):
+                found[tp] = Position(committed.get(tp), span)
+    return found
+
+
+def choose(
+    found: dict[TopicPartition, Position], topic: str | None, partition: int | None
+) -> dict[TopicPartition, Position]:
+    names = sorted({tp.topic for tp in found})
+    if not names:
+        raise ConfigError("none of the service's source topics exists")
+    if topic is not None and topic not in names:
+        raise ConfigError(f"the service does not read {topic}{suggestion(topic, names)}")
+    if topic is None and partition is not None and len(names) > 1:
+        raise ConfigError(f"say which topic with --topic: {', '.join(names)}")
+    chosen = {
+        at: each
+        for at, each in found.items()
+        if topic in (None, at.topic) and partition in (None, at.partition)
+    }
+    if not chosen:
+        raise ConfigError(f"{topic or names[0]} has no partition {partition}")
+    return chosen
+
+
+async def targets(
+    topics: Broker, chosen: dict[TopicPartition, Position], to: str
+) -> dict[TopicPartition, int]:
+    if to.lower() in ("beginning", "end"):
+        return {tp: each.span[to.lower() == "end"] for tp, each in chosen.items()}
+    if to.isascii() and to.isdigit():
+        for tp, (_, span) in chosen.items():
+            if not span.start <= int(to) <= span.end:
+                raise ConfigError(
+                    f"{tp} has offsets {span.start} to {span.end}, not {to}; --partition picks one"
+                )
+        return dict.fromkeys(chosen, int(to))
+    try:
+        time = datetime.fromisoformat(to)
+    except ValueError:
+        raise ConfigError(
+            f"--to takes beginning, end, an offset or a time such as 2026-05-01T09:30Z, not {to!r}"
+        ) from None
+    timestamp = max(0, round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
+    found: dict[TopicPartition, int] = {}
+    for name in {tp.topic for tp in chosen}:
+        found |= await topics.offsets_at(name, timestamp)
+    return {tp: found[tp] for tp in chosen}

@@ -1,0 +1,1 @@
+"""Record batches as columns, and how a step ends one early."""

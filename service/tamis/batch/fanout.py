@@ -1,0 +1,36 @@
+"""Bounds the memory of a step that multiplies records."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from tamis.batch.batch import Element
+from tamis.batch.signals import BatchContext, SplitBatch
+from tamis.errors import RecordError
+
+MAX_RECORD_FANOUT = 64 << 20
+"""All that one record gives goes into one transaction. Each result counts as its bytes plus `_OVERHEAD`."""
+_BATCH_FANOUT = 16 << 20
+_OVERHEAD = 200
+
+
+class Fanout:
+    """One batch's account."""
+
+    def __init__(self, batch_context: BatchContext) -> None:
+        self._batch_context = batch_context
+        self._total = 0
+        self._sizes: Counter[int] = Counter()
+
+    def collect(self, elements: Iterable[Element], index: int) -> list[Element]:
+        """Take the results of the record with this index. An endless generator is refused too."""
+        if self._total > _BATCH_FANOUT and self._batch_context.divisible:
+            raise SplitBatch
+        collected, size = [], self._sizes[index]
+        for element in elements:
+            size += _OVERHEAD + len(element if isinstance(element, bytes) else element.value or b"")
+            if size > MAX_RECORD_FANOUT:
+                raise RecordError(f"one record gives more than the limit of {MAX_RECORD_FANOUT >> 20} MiB")
+            collected.append(element)
+        self._total += size - self._sizes[index]
+        self._sizes[index] = size
+        return collected

@@ -1,0 +1,112 @@
+"""Reading and changing a record's key, headers and timestamp."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, Self
+
+from tamis.batch.batch import Batch
+from tamis.errors import RecordError
+from tamis.formats.converters import BYTES, KEY, TEXT, Converter, Json
+from tamis.formats.json import decode, encode, kind_of
+from tamis.records import Headers, Message, PlainMessage, Record, TopicPartition
+
+
+class NewKey(bytes):
+    """A key that a step has set. It keeps its value for a sink that declares another form of key."""
+
+    value: Any
+
+    def __new__(cls, value: Any, keys: Converter, written: bytes | None = None) -> Self:
+        key = super().__new__(cls, written or (keys if isinstance(keys, Json) else BYTES).encode(value))
+        key.value = value
+        return key
+
+
+def key_json(key: bytes | None) -> str:
+    """What to store beside a key's bytes, for `with_value` to make it what it was."""
+    return encode(key.value).decode() if isinstance(key, NewKey) and not isinstance(key.value, bytes) else ""
+
+
+def with_value(key: bytes | None, stored: str) -> bytes | None:
+    return NewKey(decode(stored.encode()), KEY, key) if stored else key
+
+
+def key_of(message: Message, keys: Converter) -> Any:
+    key = message.key
+    if key is None:
+        return None
+    try:
+        return key.value if isinstance(key, NewKey) else keys.decode(key)
+    except RecordError as error:
+        raise RecordError(f"the key: {error}") from None
+
+
+def text_keys(batch: Batch) -> list[str] | None:
+    """What `key_of` gives for each record, if all have a plain key that is text."""
+    keys: list[Any] = list(map(attrgetter("key"), batch.messages))
+    try:
+        return (
+            list(map(bytes.decode, keys))
+            if batch.input.keys == KEY and set(map(type, keys)) == {bytes}
+            else None
+        )
+    except UnicodeDecodeError:
+        return None
+
+
+def as_record(value: Any, message: Message, tp: TopicPartition, keys: Converter) -> Record[Any]:
+    key, headers = key_of(message, keys), list(message.headers)
+    return Record(value, key, headers, message.timestamp, tp.topic, tp.partition, message.offset)
+
+
+def as_records(batch: Batch, values: Sequence[Any]) -> list[Record[Any]]:
+    """`values` has one item for each of the batch's records. One whose key cannot be read fails."""
+    keys = batch.input.keys
+    triples = list(zip(values, batch.messages, batch.partitions()))
+    return batch.each(lambda each: as_record(each[0], each[1], each[2], keys), triples)
+
+
+def changed(message: Message, record: Record[Any], keys: Converter) -> PlainMessage:
+    """The message with the record's metadata. A key that is still the same keeps its bytes."""
+    old = key_of(message, keys)
+    same = type(record.key) is type(old) and record.key == old
+    key = message.key if same else new_key(record.key, keys)
+    is_unset = record.timestamp == 0 and not record.topic  # built anew, rather than with `replace`
+    timestamp = message.timestamp if is_unset else new_timestamp(record.timestamp)
+    return PlainMessage(key, None, new_headers(record.headers), timestamp, message.offset)
+
+
+def new_key(value: Any, keys: Converter) -> bytes | None:
+    return None if value is None else NewKey(value, keys)
+
+
+def new_headers(headers: Any) -> Headers:
+    """From pairs or a mapping. A value is bytes, None, text, or else written as JSON."""
+    try:
+        pairs = [
+            (name, value) for name, value in (headers.items() if isinstance(headers, Mapping) else headers)
+        ]
+    except (TypeError, ValueError):
+        raise RecordError(f"headers should be (name, value) pairs, not {kind_of(headers)}") from None
+    for name, _ in pairs:
+        if not isinstance(name, str):
+            raise RecordError(f"a header's name should be text, not {kind_of(name)}")
+        TEXT.encode(name.translate(_ESCAPED_BYTES))
+    return [(name, None if value is None else BYTES.encode(value)) for name, value in pairs]
+
+
+_ESCAPED_BYTES = dict.fromkeys(range(0xDC80, 0xDD00))  # how a name that was not UTF-8 is held
+
+
+def new_timestamp(value: Any) -> int:
+    if isinstance(value, datetime) and value.tzinfo:
+        value = round(value.timestamp() * 1000)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) is not int:
+        found = "a fraction" if isinstance(value, float) else kind_of(value)
+        raise RecordError(f"a timestamp should be whole epoch milliseconds, not {found}")
+    if not -1 <= value < 2**63:
+        raise RecordError(f"{value} is outside the range of timestamps")
+    return value

@@ -1,0 +1,219 @@
+"""`tamis test`: runs a case, and says how the outcome differs from what it expects."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from tamis.batch.metadata import new_headers
+from tamis.batch.signals import PausePartition
+from tamis.connectors.index import KeyedIndex
+from tamis.dataflow.lookups import TopicLookup
+from tamis.dataflow.project import Project
+from tamis.diagnose.cases import Case, Given, Written
+from tamis.diagnose.changes import ABSENT, Change, differences, first_lines, header_texts, shown, shown_record
+from tamis.diagnose.trace import Event, Passage, Tracer
+from tamis.durations import now_ms
+from tamis.errors import ConfigError, RecordError, TamisError
+from tamis.expression import frozen
+from tamis.formats import json
+from tamis.formats.converters import BYTES, Converter
+from tamis.formats.values.keys import Key
+from tamis.records import TOMBSTONE, PlainMessage, Record
+from tamis.runtime.dead_letters import DeadLetter
+from tamis.runtime.plan import SourceNode
+from tamis.runtime.topic_lookup import OWN_KEY
+from tamis.steps.calling.stateless import EDITED
+from tamis.steps.join import Join
+from tamis.testing.driver import Outcome, TestDriver, offline_resources
+from tamis.testing.results import RawText, Result, written
+
+
+class _StandIn(KeyedIndex):
+    """A case's rows, as a lookup and as its declaration. A row's `$key` is what a topic's record has as its key."""
+
+    def __init__(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
+        keys: dict[Hashable, Any] = {number: row.get("$key") for number, row in enumerate(rows)}
+        super().__init__(name, stand_in=(OWN_KEY, keys.get))
+        for number, row in enumerate(rows):
+            self.put(number, json.encode({name: each for name, each in row.items() if name != "$key"}))
+
+    def open(self, home: Path) -> Self:
+        return self
+
+    def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
+        return keys
+
+
+def _with_lookups(project: Project, case: Case) -> Project:
+    declared = project.flow.lookups
+    for step in project.flow.services[str(case.service)].steps():
+        name = step.lookup if isinstance(step, Join) else ""
+        if isinstance(declared.get(name), TopicLookup) and name not in case.lookups:
+            raise ConfigError(f"a test has no topics, so the case needs `lookups: {{{name}: [ROW, ...]}}`")
+    own = {name: _StandIn(name, rows) for name, rows in case.lookups.items()}
+    return replace(project, flow=project.flow.model_copy(update={"lookups": declared | own}))
+
+
+def run_case(project: Project, case: Case) -> list[str]:
+    """Lines that say what is wrong; none if the case passes. Its state and resources are its own."""
+    tracer, now = Tracer(), now_ms() if case.now is None else case.now
+    try:
+        with closing(offline_resources(_with_lookups(project, case))) as resources, frozen(now, 0):
+            driver = TestDriver(resources, str(case.service), strict=True, observer=tracer)
+            outcome = _send(driver, case.given, now)
+            sinks = list(_sink_faults(case, outcome.results, project))
+            lines = [*sinks, *_failure_faults(case, outcome.failures, driver, always=bool(sinks))]
+            return lines + (first_lines(list(_drops(tracer.take()))) if sinks else [])
+    except PausePartition as wait:
+        return [f"given record {wait.offset + 1} would make its partition wait: {wait.reason}"]
+    except TamisError as error:
+        return str(error).splitlines()
+
+
+def _send(driver: TestDriver, given: Sequence[Given], now: int) -> Outcome:
+    """One at a time, so that the outcome cannot depend on how batches fall."""
+    ways, outcome = [driver.source(each.source) for each in given], Outcome()
+    driver.partitions.update(tp for _, tp in ways)
+    for offset, (record, (inlet, tp)) in enumerate(zip(given, ways)):
+        outcome.add(driver.send_written(inlet, tp, [_message(record, inlet, offset, now)]))
+    return outcome.add(driver.finish())
+
+
+def _message(record: Given, inlet: SourceNode, offset: int, now: int) -> PlainMessage:
+    pairs = [
+        (name, each) for name, all in record.headers.items() for each in (all if type(all) is list else [all])
+    ]
+    try:
+        value = _encoded(record.value, inlet.converter) if record.raw is None else BYTES.encode(record.raw)
+        key, timestamp = (
+            _encoded(record.key, inlet.keys),
+            now if record.timestamp is None else record.timestamp,
+        )
+        return PlainMessage(key, value, new_headers(pairs), timestamp, offset)
+    except RecordError as error:
+        raise ConfigError(f"given record {offset + 1} cannot be written: {error}") from None
+
+
+def _encoded(value: Any, converter: Converter | None) -> bytes | None:
+    return None if value is None else written(value, converter)
+
+
+def _sink_faults(case: Case, results: Sequence[Result], project: Project) -> Iterator[str]:
+    got: dict[str, list[Record[Any]]] = {name: [] for name in case.expect}
+    for result in results:
+        names = result.names(project.flow.topics)
+        for name in [each for each in names if each in case.expect] or names[:1]:
+            got.setdefault(name, []).append(result.record)
+    for name, records in got.items():
+        if name not in case.expect:
+            yield f"{name} is not under `expect`, so it should get nothing (`{name}: any` takes all), but got:"
+            yield from (f"  {line}" for line in first_lines(list(map(shown_record, records))))
+        elif (wanted := case.expect[name]) is not None and (lines := list(_compared(wanted, records))):
+            yield f"{name}: expected {_records(len(wanted))}, got {len(records)}"
+            yield from (f"  {line}" for line in first_lines(lines))
+
+
+def _compared(wanted: Sequence[Written], got: Sequence[Record[Any]]) -> Iterator[str]:
+    """Where the counts differ, one record that is missing must not make all the later ones look wrong."""
+    pairs = list(zip(wanted, got))
+    if len(wanted) == len(got):
+        if any(_changes(*pair) for pair in pairs) and not any(_unmatched(wanted, got)):
+            yield "the same records came in another order"
+            return
+        for number, pair in enumerate(pairs, 1):
+            yield from (f"record {number}: {_mismatch(each)}" for each in _changes(*pair))
+        return
+    missing, extra = _unmatched(wanted, got)
+    yield from (f"missing: {shown(_value_of(each))}" for each in missing)
+    yield from (f"not expected: {shown_record(each)}" for each in extra)
+
+
+def _unmatched(
+    wanted: Sequence[Written], got: Sequence[Record[Any]]
+) -> tuple[list[Written], list[Record[Any]]]:
+    missing, extra = [], list(got)
+    for each in wanted:
+        match = next((index for index, record in enumerate(extra) if not _changes(each, record)), None)
+        if match is None:
+            missing.append(each)
+        else:
+            del extra[match]
+    return missing, extra
+
+
+def _value_of(wanted: Written) -> Any:
+    if wanted.raw is not None:
+        return wanted.raw
+    return TOMBSTONE if wanted.value is None else wanted.value
+
+
+def _changes(wanted: Written, got: Record[Any]) -> list[Change]:
+    value, named = _value_of(wanted), wanted.model_fields_set
+    if wanted.raw is not None and not isinstance(got.value, RawText):
+        value = _like(None, RawText(wanted.raw))
+    changes = list(differences(value, _like(value, got.value)))
+    if "key" in named:
+        changes += differences(wanted.key, _like(wanted.key, got.key), "key")
+    if "headers" in named:
+        headers = {name: _header(each) for name, each in wanted.headers.items()}
+        changes += differences(headers, header_texts(got.headers), "headers")
+    if wanted.timestamp is not None:
+        changes += differences(wanted.timestamp, got.timestamp, "timestamp")
+    return changes
+
+
+def _like(wanted: Any, got: Any) -> Any:
+    """Raw text is read as JSON if that is what the case expects."""
+    if isinstance(got, RawText) and not isinstance(wanted, str):
+        with suppress(RecordError):
+            return json.decode(got.encode())
+    return got
+
+
+def _header(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_header, value))
+    return None if value is None else BYTES.encode(value).decode()
+
+
+def _mismatch(change: Change) -> str:
+    if change.old is ABSENT:
+        return f"{change.path} is {shown(change.new)}, and should be absent"
+    found = "absent" if change.new is ABSENT else shown(change.new)
+    return f"{change.path} is {found}, and should be {shown(change.old)}"
+
+
+def _failure_faults(
+    case: Case, failures: Sequence[DeadLetter], driver: TestDriver, *, always: bool
+) -> list[str]:
+    """A filter that edits, or a service that stops, fails the case whatever `dead_letters` says."""
+    dead = sum(driver.policy(each.step) == "dead-letter" for each in failures)
+    lines = [] if dead == case.dead_letters else [f"dead letters: expected {case.dead_letters}, got {dead}"]
+    if any(driver.policy(each.step) == "stop" for each in failures):
+        lines.append("the service would stop, as `on_error` says")
+    if lines or always or any(each.error == EDITED for each in failures):
+        lines += first_lines(
+            [
+                f"{each.step} failed on {_origin(each.message.offset)}"
+                + (f" at {each.raised_at}" if each.raised_at else "")
+                + f": {each.error}"
+                for each in failures
+            ]
+        )
+    return lines
+
+
+def _drops(events: Sequence[Event]) -> Iterator[str]:
+    for each in events:
+        if isinstance(each, Passage) and not each.outputs and not each.is_held:
+            yield f"{each.stage.name} dropped {_origin(each.record.offset)}: {each.why()}"
+
+
+def _origin(offset: int) -> str:
+    return f"given record {offset + 1}" if offset >= 0 else "an aggregate's result"
+
+
+def _records(count: int) -> str:
+    return f"{count} record{'s' * (count != 1)}"

@@ -1,1 +1,0 @@
-"""Plans a service, runs batches through it and drives workers."""

@@ -1,0 +1,1 @@
+"""Calling users' functions: signatures, arguments, timeouts and retries."""

@@ -1,0 +1,51 @@
+"""Tells an outage of what a function calls from records that are bad."""
+
+from tamis.batch.batch import Batch, Failures
+from tamis.batch.signals import PausePartition, RerunBatch
+from tamis.records import TopicPartition
+
+OUTAGE_RECORDS = 100
+"""This many records in a row that use up their retries are an outage."""
+
+
+class Outage:
+    """Once so many records in a row have used up their retries, the fault is not theirs."""
+
+    _PROBE = 8  # more than one, so that a record that always fails cannot hide the recovery
+
+    def __init__(self, step: str) -> None:
+        self.step = step
+        self.streak: set[tuple[TopicPartition, int]] = set()  # a set, as a batch may run more than once
+        self.down: dict[TopicPartition, int] = {}
+        """The offset at which each waits. Only a record from there on can show a recovery."""
+
+    def __bool__(self) -> bool:
+        return bool(self.streak or self.down)
+
+    def observe(self, batch: Batch, errors: Failures, retried: tuple[type[BaseException], ...]) -> None:
+        partitions = batch.partitions()
+        spent = {index: error for index, error in errors.items() if isinstance(error, retried)}
+        offsets = [each.offset for each in batch.messages]
+        is_rerun = [tp in self.down and offset < self.down[tp] for tp, offset in zip(partitions, offsets)]
+        answered = {tp for index, tp in enumerate(partitions) if index not in spent and not is_rerun[index]}
+        recovered = self.down.keys() & answered
+        self.down = {tp: offset for tp, offset in self.down.items() if tp not in recovered}
+        if any(partitions[index] in recovered for index in spent):
+            self.streak.clear()
+            raise RerunBatch  # some failed before the recovery, and deserve another try
+        for index, tp in enumerate(partitions):
+            if index not in spent:
+                if not is_rerun[index]:
+                    self.streak.clear()
+                continue
+            if tp not in self.down and len(self.streak) < OUTAGE_RECORDS:
+                offset = offsets[index]  # an aggregate's results have none
+                self.streak.add((tp, offset if offset >= 0 else -1 - len(self.streak)))
+            if tp in self.down or len(self.streak) >= OUTAGE_RECORDS:
+                self._wait(batch, tp, spent)
+
+    def _wait(self, batch: Batch, tp: TopicPartition, spent: Failures) -> None:
+        first = min(index for index in spent if batch.tp(index) == tp)
+        self.down[tp] = batch.messages[first].offset
+        reason = f"step {self.step} keeps failing with {type(spent[first]).__name__}"
+        raise PausePartition(tp, self.down[tp], 1.0, reason, self._PROBE)

@@ -1,0 +1,133 @@
+"""What a user's function says about itself: its signature, annotations and decorator."""
+
+import inspect
+import typing
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any
+
+from tamis.decorators import Facts, State, facts_of
+from tamis.errors import suggestion
+from tamis.functions.views import View, view_for, without_none
+from tamis.records import Record
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Callable[..., Any]
+    name: str
+    facts: Facts | None
+    is_async: bool
+    takes: Any
+    gives: Any
+    extras: tuple[str, ...]
+    """The parameters after the first that tamis fills: `context` and resources."""
+    state_parameter: str | None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def argument(self, batched: bool) -> tuple[View, bool]:
+        """The view of one record, and whether it comes inside a `tamis.Record`. Raises ValueError."""
+        wanted = _item(self.takes) if batched else self.takes
+        whole = (typing.get_origin(wanted) or wanted) is Record
+        try:
+            return view_for(_item(wanted) if whole else wanted), whole
+        except (TypeError, NameError) as error:
+            raise ValueError(f"{self.name} cannot be given what it asks for: {error}") from None
+
+    def result(self, depth: int) -> Any:
+        """The annotation of one resulting value, which lies inside `depth` lists."""
+        result = without_none(self.gives)
+        for _ in range(depth):
+            result = without_none(_item(result))
+        return _item(result) if typing.get_origin(result) is Record else result
+
+    @property
+    def yields(self) -> bool:
+        return inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)
+
+    @property
+    def knows_record(self) -> bool:
+        """Whether it takes or names `tamis.Record`, without which it cannot change a key."""
+        code = getattr(inspect.unwrap(self.call), "__code__", None)
+        return "Record" in f"{self.takes!r} {self.gives!r}" or code is None or "Record" in code.co_names
+
+    @property
+    def sets_keys(self) -> bool:
+        """Whether its code, or a helper's in its module, builds or replaces a Record with `key=`."""
+        function = inspect.unwrap(self.call)
+        if not isinstance(function, FunctionType):
+            return False
+        helpers = [function.__globals__.get(name) for name in function.__code__.co_names]
+        own = [each for each in helpers if getattr(each, "__globals__", None) is function.__globals__]
+        return any(_passes_key(each.__code__) for each in (function, *own) if each)
+
+
+def _passes_key(code: CodeType) -> bool:
+    makes_record = not {"replace", "Record"}.isdisjoint(code.co_names)
+    sorts = not {"sort", "sorted", "min", "max"}.isdisjoint(code.co_names)  # they take `key=` too
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType) and _passes_key(constant):
+            return True
+        if isinstance(constant, tuple) and "key" in constant and makes_record:
+            return not sorts or "value" in constant
+    return False
+
+
+def _item(annotation: Any) -> Any:
+    return next(iter(typing.get_args(annotation)), Any)
+
+
+def describe(call: Callable[..., Any], resources: Collection[str] | None) -> Function:
+    """Raises ValueError if tamis could not call it. `resources` is None when their names are not known."""
+    name = getattr(call, "__name__", None) or getattr(getattr(call, "func", type(call)), "__name__", "")
+    signature = inspect.signature(call)
+    first, others = next(iter(signature.parameters.values()), None), list(signature.parameters.values())[1:]
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        raise ValueError(f"{name} needs a first parameter, for the record")
+    extras, state = [], None
+    for each in others:
+        if _resolve(call, each.annotation, Any) is State or (
+            each.name == "state" and each.default is each.empty
+        ):
+            state = each.name
+        elif each.name == "context" or each.name in (resources or ()):
+            extras.append(each.name)
+        elif resources is not None and _is_required(each):
+            raise ValueError(_unknown_parameter(name, first.name, each.name, resources))
+    try:
+        takes = _resolve(call, first.annotation)
+    except Exception as error:
+        raise ValueError(f"the annotation of {name}'s first parameter cannot be read: {error}") from None
+    is_async = any(
+        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
+        for each in (call, inspect.unwrap(call), type(call).__call__)
+    )
+    gives = _resolve(call, signature.return_annotation, Any)
+    return Function(call, name, facts_of(call), is_async, takes, gives, tuple(extras), state)
+
+
+def _is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty and not parameter.kind.name.startswith("VAR_")
+
+
+def _unknown_parameter(function: str, first: str, name: str, resources: Collection[str]) -> str:
+    hint = suggestion(name, ["context", "state", *resources])
+    if first == "key":
+        hint = "; to read the key, take one parameter `record: tamis.Record`"
+    return f"{function} has a parameter {name!r} that is not `context`, `state` or a @tamis.resource{hint}"
+
+
+def _resolve(call: Callable[..., Any], annotation: Any, fallback: Any = None) -> Any:
+    """One annotation alone, so that another that names a type imported for checkers only does no harm."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    names = getattr(inspect.unwrap(getattr(call, "func", call)), "__globals__", {})
+    try:
+        return typing.get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names)["it"]
+    except Exception:
+        if fallback is None:
+            raise
+        return fallback

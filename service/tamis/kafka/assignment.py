@@ -1,0 +1,64 @@
+"""What members tell the group's leader, and how it shares out the partitions.
+
+Both travel in the consumer protocol's own envelopes, so that Kafka's tools show who reads what.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from tamis.errors import RunError
+from tamis.kafka import wire
+from tamis.kafka.library import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from tamis.records import TopicPartition
+
+PROTOCOL = "tamis-1"
+"""The name carries the format version: the broker lets no member join that speaks another."""
+
+
+class Offer(msgspec.Struct, frozen=True):
+    """A member's topics with the partition counts that it sees. A changed offer starts a rebalance."""
+
+    counts: dict[str, int]
+    sole_owner: bool = False
+    owns_some: bool = False
+
+    def encode(self) -> bytes:
+        fields = (0, sorted(self.counts), msgspec.json.encode(self))
+        return bytes(ConsumerProtocolMemberMetadata.SCHEMA.encode(fields))
+
+
+def decode_offer(data: bytes) -> Offer:
+    try:
+        return msgspec.json.decode(ConsumerProtocolMemberMetadata.decode(data).user_data, type=Offer)
+    except (ValueError, TypeError):
+        raise RunError("a program other than tamis is running in this group") from None
+
+
+def assign(offers: Mapping[str, Offer]) -> dict[str, list[TopicPartition]]:
+    """Partitions of the same number stay together, so that equal keys of several sources meet.
+
+    A sole owner stays the owner when others join.
+    """
+    members = sorted(offers)
+    sole = any(offer.sole_owner for offer in offers.values())
+    if sole:
+        members.sort(key=lambda member: not offers[member].owns_some)
+    shares: dict[str, list[TopicPartition]] = {member: [] for member in members}
+    for topic in sorted({topic for offer in offers.values() for topic in offer.counts}):
+        readers = members[:1] if sole else members
+        readers = [member for member in readers if topic in offers[member].counts]
+        if readers:
+            for number in range(max(offer.counts.get(topic, 0) for offer in offers.values())):
+                shares[readers[number % len(readers)]].append(TopicPartition(topic, number))
+    return shares
+
+
+def encode_share(partitions: list[TopicPartition]) -> bytes:
+    topics = wire.by_topic((tp, tp.partition) for tp in partitions)
+    return bytes(ConsumerProtocolMemberAssignment.SCHEMA.encode((0, topics, b"")))
+
+
+def decode_share(data: bytes) -> list[TopicPartition]:
+    topics = ConsumerProtocolMemberAssignment.decode(data).assignment if data else []
+    return [TopicPartition(topic, number) for topic, numbers in topics for number in numbers]

@@ -1,0 +1,72 @@
+"""Kafka's record batch (https://kafka.apache.org/documentation/#recordbatch): its header and compression."""
+
+import mmap
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import cramjam
+import google_crc32c
+
+from tamis.kafka.library import snappy_decode, snappy_encode
+
+# Base offset, length, leader epoch, magic, CRC, attributes, last offset delta, first and latest timestamp,
+# producer id, producer epoch, base sequence, record count.
+HEADER = struct.Struct(">qiibIhiqqqhii")
+LENGTH_END = 12
+"""The length counts the bytes after itself."""
+CRC_END = 21
+"""The CRC covers the bytes after itself."""
+MAGIC = 2
+CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 0x07, 0x08, 0x10, 0x20
+CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
+LARGEST_EXPANDED = 256 << 20
+_KEPT_BYTES = 2 << 20
+
+
+checksum: Callable[[Any], int] = google_crc32c.value
+"""It uses the processor's own instruction, and aiokafka's does not."""
+
+
+def _lz4(records: memoryview) -> Any:
+    compressor = cramjam.lz4.Compressor(level=1, content_checksum=False, block_linked=False)
+    compressor.compress(bytes(records))
+    return compressor.finish()
+
+
+# The levels are the quick ones: the library's own for gzip and lz4 would cost more than all the rest.
+COMPRESS: dict[int, Callable[[memoryview], Any]] = {
+    1: lambda records: cramjam.gzip.compress(records, level=3),
+    2: lambda records: snappy_encode(bytes(records)),
+    3: _lz4,
+    4: lambda records: cramjam.zstd.compress(records, level=3),
+}
+_EXPAND_INTO: dict[int, Callable[[Any, Any], int]] = {
+    1: cramjam.gzip.decompress_into,
+    3: cramjam.lz4.decompress_into,
+    4: cramjam.zstd.decompress_into,
+}
+
+
+class Expander:
+    """Decompresses into address space of a fixed size, so that no batch can take more memory than that."""
+
+    def __init__(self) -> None:
+        self._room: mmap.mmap | None = None
+
+    def expand(self, batch: memoryview, attributes: int) -> bytes:
+        """The same batch, uncompressed. Its length and CRC are left as they were."""
+        codec, packed = attributes & CODEC_BITS, batch[HEADER.size :]
+        header = bytearray(batch[: HEADER.size])
+        struct.pack_into(">h", header, CRC_END, attributes & ~CODEC_BITS)
+        try:
+            if codec == CODECS["snappy"]:  # which cannot grow much
+                return b"".join((header, snappy_decode(bytes(packed))))
+            room = self._room or mmap.mmap(-1, LARGEST_EXPANDED, mmap.MAP_PRIVATE)
+            self._room = None
+            size = _EXPAND_INTO[codec](packed, room)
+        except (cramjam.DecompressionError, KeyError, struct.error):
+            raise ValueError(f"it does not decompress, or to over {LARGEST_EXPANDED >> 20} MiB") from None
+        if size <= _KEPT_BYTES:
+            self._room = room
+        return b"".join((header, memoryview(room)[:size]))

@@ -1,0 +1,206 @@
+"""Finds the broker that a request is for, and keeps the connections."""
+
+import asyncio
+import enum
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from tamis.errors import ConfigError, Unavailable
+from tamis.kafka import wire
+from tamis.kafka.connection import REQUEST_SECONDS, Address, Connection
+from tamis.kafka.library import get_ip_port_afi
+from tamis.kafka.refusals import Busy, Code, Interrupted, Missing, Passing, check
+from tamis.kafka.security import Security
+from tamis.records import TopicPartition
+from tamis.secrets import scrub
+from tamis.settings import Settings
+
+T = TypeVar("T")
+
+METADATA_SECONDS = 5.0
+"""How old the knowledge of a topic's partitions and limits may be."""
+PATIENCE_SECONDS = 15.0
+_IDLE_SECONDS = 120.0  # gateways drop quiet connections without a word
+
+
+class Role(enum.IntEnum):
+    GROUP = 0
+    TRANSACTION = 1
+
+
+class Metadata(NamedTuple):
+    brokers: dict[int, Address]
+    controller: int
+    topics: list[tuple[int, str, bool, list[Any]]]
+
+
+class Cluster:
+    """Each request has a connection to itself, so a long poll or a join holds up nothing else."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._addresses = _parse_brokers(settings.brokers or "")
+        self._security = Security(settings)
+        self._idle: dict[Address, list[tuple[Connection, float]]] = {}
+        self._leaders: dict[str, tuple[list[Address | None], float]] = {}
+        self._coordinators: dict[tuple[Role, str], Address] = {}
+        self._closed = False
+
+    async def ask(
+        self, address: Address, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
+    ) -> Any:
+        connection = self._reuse(address) or await self._security.open(address)
+        try:
+            answer = await connection.ask(api, *fields, timeout=timeout)
+        except Interrupted:
+            self._hang_up(address)
+            raise
+        self._idle.setdefault(address, []).append((connection, time.monotonic()))
+        if self._closed:
+            self._hang_up(address)
+        return answer
+
+    def _reuse(self, address: Address) -> Connection | None:
+        idle, now = self._idle.get(address, []), time.monotonic()
+        while idle:
+            connection, since = idle.pop()
+            if not connection.closed and now < min(since + _IDLE_SECONDS, connection.sign_in_ends):
+                return connection
+            connection.close()
+        return None
+
+    def _hang_up(self, address: Address) -> None:
+        for connection, _ in self._idle.pop(address, []):
+            connection.close()
+
+    async def ask_any(self, api: wire.Api, *fields: Any) -> Any:
+        """For requests that change nothing. The broker that answers is asked first next time."""
+        reasons = []
+        for address in list(self._addresses):
+            try:
+                return await self.ask(address, api, *fields, timeout=REQUEST_SECONDS / 2)
+            except (Passing, Interrupted) as error:
+                reasons.append(str(error))
+                self._addresses.remove(address)
+                self._addresses.append(address)
+                if isinstance(error, Interrupted):
+                    await self._security.check_sasl_is_not_wanted(address)
+        raise Unavailable("; ".join(sorted(reasons)[:3]))
+
+    async def ask_coordinator(
+        self, role: Role, name: str, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
+    ) -> Any:
+        """`name` is a group, or a transactional id: a group, a dot and a random part."""
+        if not (address := self._coordinators.get((role, name))):
+            group = name if role is Role.GROUP else name.rpartition(".")[0]
+            _, code, _, _, host, port = await self.ask_any(wire.FIND_COORDINATOR, name, role)
+            check(code, f"find the {role.name.lower()} coordinator of {group}", group=group)
+            address = self._coordinators[role, name] = Address(host, port)
+        return await self.ask(address, api, *fields, timeout=timeout)
+
+    async def metadata(self, topics: list[str] | None) -> Metadata:
+        """None asks for every topic. Asking never creates one."""
+        _, nodes, _, controller, found = await self.ask_any(wire.METADATA, topics, False)
+        brokers = {node: Address(host, port) for node, host, port, _ in nodes}
+        if not brokers:
+            raise Passing("Kafka is still starting")
+        self._addresses += [address for address in brokers.values() if address not in self._addresses]
+        return Metadata(brokers, controller, found)
+
+    async def leaders(self, topic: str, max_age: float = METADATA_SECONDS) -> list[Address | None]:
+        """The leader of each partition."""
+        now = time.monotonic()
+        if (known := self._leaders.get(topic)) and now - known[1] < max_age:
+            return known[0]
+        brokers, _, [(code, _, _, partitions)] = await self.metadata([topic])
+        if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
+            self._leaders.pop(topic, None)
+            raise Missing(topic)
+        check(code, f"look up topic {topic}", needs="DESCRIBE (or READ or WRITE)", topic=topic)
+        nodes = {number: node for _, number, node, *_ in partitions}
+        leaders = [brokers.get(nodes.get(number, -1)) for number in range(len(nodes))]
+        self._leaders[topic] = leaders, now
+        return leaders
+
+    async def route(self, partitions: Iterable[TopicPartition]) -> dict[Address | None, list[TopicPartition]]:
+        """The places that each broker leads. Those without a leader are under None."""
+        routes: dict[Address | None, list[TopicPartition]] = {}
+        for topic, members in wire.by_topic((tp, tp) for tp in partitions):
+            leaders = await self.leaders(topic)
+            for tp in members:
+                leader = leaders[tp.partition] if tp.partition < len(leaders) else None
+                routes.setdefault(leader, []).append(tp)
+        return routes
+
+    async def each_leader(
+        self,
+        partitions: Iterable[TopicPartition],
+        work: Callable[[Address, list[TopicPartition]], Coroutine[Any, Any, None]],
+    ) -> None:
+        routes = await self.route(partitions)
+        if None in routes:
+            raise Passing(f"partition {routes[None][0]} has no leader")
+        await together(*(work(address, led) for address, led in routes.items() if address))
+
+    def forget_routes(self) -> None:
+        self._leaders.clear()
+        self._coordinators.clear()
+
+    async def patiently(
+        self, attempt: Callable[[], Awaitable[T]], *, seconds: float = PATIENCE_SECONDS, resend: bool = True
+    ) -> T:
+        """Try until passing trouble has passed. When no broker at all answers, give up at once.
+
+        Without `resend`, a request that went unanswered is not sent again: the first copy could still arrive.
+        """
+        deadline, delay = time.monotonic() + seconds, 0.001
+        while True:
+            try:
+                return await attempt()
+            except (Passing, Interrupted) as error:
+                if not isinstance(error, Busy):
+                    self.forget_routes()
+                    delay = max(delay, 0.01)
+                if time.monotonic() + delay > deadline or (isinstance(error, Interrupted) and not resend):
+                    raise
+            await asyncio.sleep(delay)
+            delay = min(1.4 * delay, 0.25)
+
+    def close(self) -> None:
+        self._closed = True
+        for address in list(self._idle):
+            self._hang_up(address)
+
+
+async def together(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Run all at once. The first error ends the others and is raised as it is."""
+    if len(jobs) == 1:
+        return await jobs[0]
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            for job in jobs:
+                tasks.create_task(job)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+
+
+async def stop(*tasks: asyncio.Task[Any]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def _parse_brokers(text: str) -> list[Address]:
+    addresses = []
+    for entry in text.replace(",", " ").split():
+        try:
+            host, port, _ = get_ip_port_afi(entry.rpartition("://")[2])
+            host.encode("idna")
+        except ValueError:
+            host, port = "", 0
+        if not host or "@" in host or not 0 < port < 65536:
+            raise ConfigError(f"TAMIS_BROKERS: {scrub(entry.rpartition('@')[2])!r} is not host:port")
+        addresses.append(Address(host, port))
+    if not addresses:
+        raise ConfigError("TAMIS_BROKERS names no broker: write host:port")
+    return list(dict.fromkeys(addresses))

@@ -1,0 +1,120 @@
+"""The two ways to publish outputs and store offsets."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
+
+from tamis.kafka import groups, wire
+from tamis.kafka.cluster import Cluster, Role, together
+from tamis.kafka.membership import Generation
+from tamis.kafka.producer import Batches, Producer
+from tamis.kafka.refusals import Code, ProducerExpired, check
+from tamis.records import Output, TopicPartition
+
+
+class DeliveryGuarantee(Protocol):
+    """Serves one lease. After an error it can only be abandoned."""
+
+    producer: Producer
+
+    async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None: ...
+
+    async def abandon(self) -> None:
+        """End what a failed commit left open, so that nobody has to wait for it to time out."""
+
+
+class AtLeastOnce:
+    def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
+        self._cluster = cluster
+        self.producer = producer
+        self._generation = generation
+
+    async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None:
+        await self.producer.send(await self.producer.encode(outputs))
+        await groups.store_offsets(self._cluster, self._generation.group, offsets, *self._generation.fence())
+
+    async def abandon(self) -> None:
+        pass
+
+
+class ExactlyOnce:
+    """One transaction per commit, fenced by the group's generation (KIP-447).
+
+    The offsets go in after the records. So either the group refuses them, or the records were in their
+    partitions before the next owner was chosen, and it waits for them as it restores its state.
+    """
+
+    def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
+        self._cluster = cluster
+        self.producer = producer
+        self._generation = generation
+        self._group = generation.group
+        self._open = False
+
+    async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None:
+        try:
+            batches = await self._begin(outputs)
+        except ProducerExpired:  # nothing has been written yet
+            await self.producer.start()
+            batches = await self._begin(outputs)
+        if batches:
+            await together(self.producer.send(batches), self.add_group())
+        await self.send_offsets(offsets)
+        await self.end()
+        self._open = False
+
+    async def _begin(self, outputs: Sequence[Output]) -> Batches:
+        batches = await self.producer.encode(outputs)
+        self._open = True
+        await (self.add_partitions(batches) if batches else self.add_group())
+        return batches
+
+    async def add_partitions(self, partitions: Collection[TopicPartition]) -> None:
+        topics = wire.by_topic((tp, tp.partition) for tp in partitions)
+
+        async def attempt() -> None:
+            for tp, code in wire.by_place(await self._ask(wire.ADD_PARTITIONS_TO_TXN, topics)):
+                if code and code != Code.OPERATION_NOT_ATTEMPTED:  # another row has the cause
+                    if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
+                        await self._cluster.leaders(tp.topic, max_age=0)  # raises if it was deleted
+                    check(code, f"write to {tp}", needs="WRITE", topic=tp.topic, group=self._group)
+
+        await self._cluster.patiently(attempt)
+
+    async def add_group(self) -> None:
+        async def attempt() -> None:
+            code = await self._ask(wire.ADD_OFFSETS_TO_TXN, self._group)
+            check(code, f"commit the offsets of group {self._group}", group=self._group)
+
+        await self._cluster.patiently(attempt)
+
+    async def send_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
+        """Like `end`, it is never sent twice: a late first copy would land in the next transaction."""
+        producer, group = self.producer, self._group
+        topics = wire.by_topic((tp, (tp.partition, at, -1, None)) for tp, at in offsets.items())
+        fields = (producer.transactional_id, group, producer.id, producer.epoch, *self._generation.fence())
+
+        async def attempt() -> None:
+            _, answer = await self._cluster.ask_coordinator(
+                Role.GROUP, group, wire.TXN_OFFSET_COMMIT, *fields, None, topics
+            )
+            groups.check_stored(group, answer)
+
+        await self._cluster.patiently(attempt, resend=False)
+
+    async def end(self) -> None:
+        async def attempt() -> None:
+            check(await self._ask(wire.END_TXN, True), "commit the transaction", group=self._group)
+
+        await self._cluster.patiently(attempt, resend=False)
+
+    async def abandon(self) -> None:
+        if self._open:
+            await self.producer.start()
+            self._open = False
+
+    async def _ask(self, api: wire.Api, argument: Any) -> Any:
+        name, producer = self.producer.transactional_id or "", self.producer
+        _, answer = await self._cluster.ask_coordinator(
+            Role.TRANSACTION, name, api, name, producer.id, producer.epoch, argument
+        )
+        return answer

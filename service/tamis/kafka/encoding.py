@@ -1,0 +1,156 @@
+"""Turns outputs into record batches."""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from tamis.errors import RunError
+from tamis.kafka.batches import COMPRESS, CRC_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
+from tamis.kafka.library import DefaultRecordBatchBuilder, encode_varint
+from tamis.records import Headers, Output, TopicPartition
+from tamis.topics.contract import TopicInfo
+from tamis.topics.rules import partitions_of
+
+_BATCH_BYTES = 1 << 20
+_SMALLEST_RECORD = 7
+
+
+class Columns(NamedTuple):
+    timestamps: Sequence[int]
+    keys: Sequence[bytes | None]
+    values: Sequence[bytes | None]
+    headers: Sequence[Headers]
+
+
+class Stamp(NamedTuple):
+    """Who writes a batch, and the number of its first record among that writer's on its partition."""
+
+    transactional: bool
+    producer_id: int
+    epoch: int
+    sequence: int
+
+
+@dataclass(slots=True)
+class Packed(Output):
+    """An output whose records are in batches already, and no longer in its lists. The batches lack a stamp."""
+
+    batches: dict[TopicPartition, list[bytearray]] = field(default_factory=dict)
+
+
+NO_STAMP = Stamp(False, -1, -1, -1)
+
+
+def stamped(batch: bytearray, stamp: Stamp) -> int:
+    """Make a batch this writer's, and give it its length and checksum. Gives its number of records."""
+    *start, attributes, last, first_time, last_time, _, _, _, records = HEADER.unpack_from(batch)
+    attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * stamp.transactional
+    HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *stamp[1:], records)
+    struct.pack_into(">i", batch, LENGTH_END - 4, len(batch) - LENGTH_END)
+    struct.pack_into(">I", batch, CRC_END - 4, checksum(memoryview(batch)[CRC_END:]))
+    return int(records)
+
+
+def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, Columns]:
+    """The records of one topic's outputs by partition, in order."""
+    whole = [Columns(each.timestamps, each.keys, each.values, each.headers) for each in outputs]
+    columns = whole[0] if len(whole) == 1 else Columns(*(list(chain(*parts)) for parts in zip(*whole)))
+    rows: defaultdict[int, list[int]] = defaultdict(list)
+    for row, partition in enumerate(chain(*(partitions_of(each, topic.partitions) for each in outputs))):
+        rows[partition].append(row)
+    if max(rows) >= topic.partitions:
+        raise RunError(f"partition {topic.name}:{max(rows)} does not exist")
+    return {
+        TopicPartition(topic.name, partition): columns if len(rows) == 1 else _pick(columns, picked)
+        for partition, picked in rows.items()
+    }
+
+
+def _pick(columns: Columns, rows: list[int]) -> Columns:
+    pick: Any = itemgetter(*rows) if len(rows) > 1 else itemgetter(slice(rows[0], rows[0] + 1))
+    return Columns(*map(pick, columns))
+
+
+def next_sequence(sequence: int, records: int) -> int:
+    """Sequence numbers go round to 0, never below it."""
+    return (sequence + records) & 0x7FFFFFFF
+
+
+def batches(columns: Columns, codec: int, limit: int) -> Iterator[bytearray]:
+    """Each batch has at most `limit` bytes, unless it is one record that has more. None is `stamped` yet."""
+    limit = min(limit, _BATCH_BYTES)
+    done, total, window = 0, len(columns.keys), max(1, limit // _SMALLEST_RECORD)
+    while done < total:
+        rest = Columns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
+        batch, taken = compiled_batch(rest, limit) or plain_batch(rest, limit)
+        yield _compressed(batch, codec) if codec else batch
+        done, window = done + taken, 2 * taken + 64
+
+
+def compiled_batch(columns: Columns, limit: int) -> tuple[bytearray, int] | None:
+    """A batch of the first records, and their number. None for what the compiled builder cannot write: a
+    header name that is not UTF-8, or -1 as the first timestamp, which it takes for "none yet"."""
+    if columns.timestamps[0] == -1:
+        return None
+    builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_STAMP, limit)
+    batch = (
+        builder.build()
+    )  # its own buffer, taken while empty: built later, it would pay for a slow checksum
+    numbers = count()
+    try:
+        all(map(builder.append, numbers, *columns))  # `append` gives None once the batch is full
+    except UnicodeEncodeError:
+        return None
+    return _headed(batch, columns.timestamps[: next(numbers) - 1])
+
+
+def plain_batch(columns: Columns, limit: int) -> tuple[bytearray, int]:
+    batch, first, taken = bytearray(HEADER.size), columns.timestamps[0], 0
+    for timestamp, key, value, headers in zip(*columns):
+        record = _record(timestamp - first, taken, key, value, headers)
+        if taken and len(batch) + len(record) >= limit:
+            break
+        batch += record
+        taken += 1
+    return _headed(batch, columns.timestamps[:taken])
+
+
+def _headed(batch: bytearray, timestamps: Sequence[int]) -> tuple[bytearray, int]:
+    taken, times = len(timestamps), (timestamps[0], max(timestamps))
+    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, 0, taken - 1, *times, *NO_STAMP[1:], taken)
+    return batch, taken
+
+
+def _record(
+    time_delta: int, number: int, key: bytes | None, value: bytes | None, headers: Headers
+) -> bytearray:
+    body = bytearray(1)
+
+    def put(data: bytes | None) -> None:
+        encode_varint(-1 if data is None else len(data), body.append)
+        body.extend(data or b"")
+
+    encode_varint(time_delta, body.append)
+    encode_varint(number, body.append)
+    put(key)
+    put(value)
+    encode_varint(len(headers), body.append)
+    for name, content in headers:
+        put(name.encode(errors="surrogateescape"))
+        put(content)
+    record = bytearray()
+    encode_varint(len(body), record.append)
+    return record + body
+
+
+def _compressed(batch: bytearray, codec: int) -> bytearray:
+    packed = batch[: HEADER.size]
+    packed += memoryview(COMPRESS[codec](memoryview(batch)[HEADER.size :]))
+    if len(packed) >= len(batch):
+        return batch
+    packed[CRC_END + 1] |= codec
+    return packed

@@ -1,0 +1,95 @@
+"""A worker's place in a group, from one lease to the next."""
+
+import asyncio
+import contextlib
+import uuid
+
+from tamis.errors import TamisError, Unavailable
+from tamis.kafka import marks
+from tamis.kafka.admin import Admin
+from tamis.kafka.cluster import Cluster, stop
+from tamis.kafka.delivery import AtLeastOnce, DeliveryGuarantee, ExactlyOnce
+from tamis.kafka.groups import SETTLE_SECONDS
+from tamis.kafka.membership import Generation, Membership
+from tamis.kafka.producer import Producer
+from tamis.kafka.session import FAREWELL_SECONDS, KafkaSession, abandon
+from tamis.kafka.takeover import take_over
+from tamis.settings import Settings
+from tamis.topics.contract import PartitionsLost, Subscription
+
+
+class KafkaMember:
+    def __init__(
+        self, cluster: Cluster, admin: Admin, settings: Settings, subscription: Subscription
+    ) -> None:
+        self._cluster = cluster
+        self._admin = admin
+        self._settings = settings
+        self._subscription = subscription
+        self._membership = Membership(cluster, subscription, settings.kafka_session_timeout_ms)
+        self._transactional_id = f"{subscription.group}.{uuid.uuid4().hex}"
+        self._acquiring: asyncio.Task[KafkaSession] | None = None
+        self._session: KafkaSession | None = None
+
+    async def session(self) -> KafkaSession:
+        """The work goes on if the caller is cancelled, and the next call takes it up."""
+        task = self._acquiring = self._acquiring or asyncio.create_task(self._acquire())
+        await asyncio.wait([task])
+        self._acquiring = None
+        if task.cancelled():
+            raise PartitionsLost(f"this worker has left group {self._subscription.group}")
+        return task.result()
+
+    async def _acquire(self) -> KafkaSession:
+        if self._session:
+            await self._session.release()
+        await marks.ensure_topic(self._admin, self._subscription.group, create=self._settings.create_topics)
+        while True:
+            generation = await self._membership.current()
+            # Waiting for a dead worker's transaction must not keep the group's next round waiting.
+            taking = asyncio.create_task(self._take(generation))
+            revoked = asyncio.create_task(generation.revoked.wait())
+            try:
+                await asyncio.wait(
+                    (taking, revoked), timeout=SETTLE_SECONDS + 15, return_when="FIRST_COMPLETED"
+                )
+            finally:
+                await stop(taking, revoked)
+            if not generation.revoked.is_set():
+                if taking.cancelled():
+                    raise Unavailable(f"an open transaction keeps group {generation.group} waiting")
+                lost = isinstance(taking.exception(), PartitionsLost)
+                if not lost or await self._membership.current() is generation:
+                    return taking.result()
+            elif self._session:
+                await self._session.release()
+
+    async def _take(self, generation: Generation) -> KafkaSession:
+        delivery = await self._start_delivery(generation)
+        try:
+            footing = await take_over(
+                self._cluster, self._admin, generation, delivery, self._subscription.sources
+            )
+        except BaseException:
+            await abandon(delivery)
+            raise
+        self._session = KafkaSession(self._cluster, generation, delivery, footing)
+        return self._session
+
+    async def _start_delivery(self, generation: Generation) -> DeliveryGuarantee:
+        """Starting the producer settles this worker's last transaction, before offsets are read."""
+        exact = self._settings.delivery == "exactly-once" or self._subscription.atomic
+        name = self._transactional_id if exact else None
+        producer = Producer(self._cluster, self._admin, self._settings, generation.group, name)
+        await producer.start()
+        return (ExactlyOnce if exact else AtLeastOnce)(self._cluster, producer, generation)
+
+    async def leave(self) -> None:
+        if self._acquiring:
+            await stop(self._acquiring)
+            self._acquiring = None
+        if self._session:
+            await self._session.release()
+        with contextlib.suppress(TamisError, TimeoutError):
+            async with asyncio.timeout(FAREWELL_SECONDS):
+                await self._membership.leave()

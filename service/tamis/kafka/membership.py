@@ -1,0 +1,152 @@
+"""Joining a consumer group, staying in it, and leaving."""
+
+import asyncio
+import contextlib
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+from tamis.errors import TamisError, Unavailable
+from tamis.kafka import assignment, wire
+from tamis.kafka.cluster import Cluster, Role, stop
+from tamis.kafka.refusals import Code, check
+from tamis.records import TopicPartition
+from tamis.topics.contract import PartitionsLost, Subscription
+
+log = logging.getLogger(__name__)
+
+_REBALANCE_SECONDS = 30
+_HEARTBEAT_SECONDS = 0.5
+_GROWTH_SECONDS = 1.0
+
+
+@dataclass
+class Generation:
+    """One round of the group. `failure` is set once this member is known to be out of it."""
+
+    group: str
+    number: int
+    member_id: str
+    partitions: list[TopicPartition]
+    counts: dict[str, int]
+    revoked: asyncio.Event = field(default_factory=asyncio.Event)
+    failure: Exception | None = None
+
+    def fence(self) -> tuple[int, str]:
+        """What a commit carries, so that the group can refuse a worker that it has replaced."""
+        return self.number, self.member_id
+
+
+class Membership:
+    """Heartbeats run on their own, however long the engine takes between polls."""
+
+    def __init__(self, cluster: Cluster, subscription: Subscription, session_ms: int) -> None:
+        self._cluster = cluster
+        self._subscription = subscription
+        self._group = subscription.group
+        self._session_ms = session_ms
+        self._member_id = ""
+        self._generation: Generation | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def current(self) -> Generation:
+        """The generation at hand if the group still stands by it, else the next."""
+        if (known := self._generation) and not known.revoked.is_set():
+            await self._cluster.patiently(lambda: self._heartbeat(known))
+        if known and not known.revoked.is_set():
+            return known
+        await stop(*self._tasks)
+        self._generation = generation = await self._join()
+        self._tasks = [asyncio.create_task(job(generation)) for job in (self._beat, self._watch_growth)]
+        log.debug(
+            "group %s, generation %d: %d partitions",
+            self._group,
+            generation.number,
+            len(generation.partitions),
+        )
+        return generation
+
+    async def _join(self) -> Generation:
+        while True:
+            with contextlib.suppress(PartitionsLost):  # another round has begun
+                return await self._cluster.patiently(self._join_once)
+
+    async def _join_once(self) -> Generation:
+        group, sources = self._group, self._subscription.sources
+        counts = {topic: len(await self._cluster.leaders(topic, max_age=0)) for topic in sources}
+        owns_some = bool(self._generation and self._generation.partitions and not self._generation.failure)
+        offer = assignment.Offer(counts, self._subscription.sole_owner, owns_some)
+        _, code, number, _, leader, member_id, members = await self._ask_and_wait(
+            wire.JOIN_GROUP,
+            *(group, self._session_ms, _REBALANCE_SECONDS * 1000, self._member_id, None),
+            *("consumer", [(assignment.PROTOCOL, offer.encode())]),
+        )
+        if code in (0, Code.MEMBER_ID_REQUIRED, Code.UNKNOWN_MEMBER_ID):
+            self._member_id = "" if code == Code.UNKNOWN_MEMBER_ID else member_id
+        if code == Code.MEMBER_ID_REQUIRED:
+            return await self._join_once()
+        check(code, f"join group {group}", group=group)
+        offers = {member: assignment.decode_offer(data) for member, _, data in members if leader == member_id}
+        shares = [(member, assignment.encode_share(its)) for member, its in assignment.assign(offers).items()]
+        _, code, share = await self._ask_and_wait(wire.SYNC_GROUP, group, number, member_id, None, shares)
+        check(code, f"join group {group}", group=group)
+        return Generation(group, number, member_id, assignment.decode_share(share), counts)
+
+    async def _ask_and_wait(self, api: wire.Api, *fields: object) -> tuple[Any, ...]:
+        """The coordinator answers these only when the other members have asked too."""
+        answer = await self._cluster.ask_coordinator(
+            Role.GROUP, self._group, api, *fields, timeout=_REBALANCE_SECONDS + 5
+        )
+        return tuple(answer)
+
+    async def _heartbeat(self, generation: Generation) -> None:
+        _, code = await self._cluster.ask_coordinator(
+            *(Role.GROUP, self._group, wire.HEARTBEAT, self._group, generation.number, generation.member_id),
+            timeout=self._session_ms / 3000,
+        )
+        if code == Code.REBALANCE_IN_PROGRESS:
+            generation.revoked.set()
+            return
+        try:
+            check(code, f"stay in group {self._group}", group=self._group)
+        except PartitionsLost as error:
+            _end(generation, error)
+
+    async def _beat(self, generation: Generation) -> None:
+        """An unreachable coordinator ends nothing: it either keeps the member or refuses its commits."""
+        while not generation.failure:
+            await asyncio.sleep(min(_HEARTBEAT_SECONDS, self._session_ms / 4000))
+            try:
+                await self._heartbeat(generation)
+            except Unavailable:
+                self._cluster.forget_routes()
+            except Exception as error:
+                _end(generation, error)
+
+    async def _watch_growth(self, generation: Generation) -> None:
+        while not generation.revoked.is_set():
+            await asyncio.sleep(_GROWTH_SECONDS)
+            for topic, count in generation.counts.items():
+                with contextlib.suppress(TamisError):  # whoever reads the topic reports it
+                    if len(await self._cluster.leaders(topic)) > count:
+                        log.info("topic %s has gained partitions", topic)
+                        generation.revoked.set()
+
+    async def leave(self) -> None:
+        await stop(*self._tasks)
+        self._generation = None
+        member_id, self._member_id = self._member_id, ""
+
+        async def attempt() -> None:
+            _, code = await self._cluster.ask_coordinator(
+                Role.GROUP, self._group, wire.LEAVE_GROUP, self._group, member_id
+            )
+            check(code, f"leave group {self._group}", group=self._group)
+
+        if member_id:
+            await self._cluster.patiently(attempt)
+
+
+def _end(generation: Generation, failure: Exception) -> None:
+    generation.failure = failure
+    generation.revoked.set()

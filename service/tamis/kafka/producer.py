@@ -1,0 +1,142 @@
+"""Writes batches once each and in order, whatever is retried."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import groupby
+
+from tamis.kafka import encoding, wire
+from tamis.kafka.admin import Admin
+from tamis.kafka.batches import CODECS
+from tamis.kafka.cluster import Cluster, Role
+from tamis.kafka.connection import Address
+from tamis.kafka.refusals import Code, check
+from tamis.records import Output, TopicPartition
+from tamis.settings import Settings
+from tamis.topics.contract import RECORD_OVERHEAD
+
+TRANSACTION_SECONDS = 10
+"""A dead worker's open transaction holds up its partitions for this long, or for its session if that is
+shorter, and up to 10 s more until the broker looks."""
+_PACK_RECORDS = 256
+_REQUEST_BYTES = 4 << 20
+_REPLICATION_MS = 8000
+
+Batches = dict[TopicPartition, deque[bytearray]]
+
+
+class Producer:
+    """A partition has one batch in flight. A retry carries the same sequence number, by which the broker
+    knows a repeat. After any error the numbers have a gap, and the producer must `start` again."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        admin: Admin,
+        settings: Settings,
+        group: str = "",
+        transactional_id: str | None = None,
+    ) -> None:
+        self.transactional_id = transactional_id
+        self.id = self.epoch = -1
+        self._cluster = cluster
+        self._admin = admin
+        self._codec = CODECS[settings.kafka_compression]
+        self._timeout_ms = min(TRANSACTION_SECONDS * 1000, settings.kafka_session_timeout_ms)
+        self._group = group
+        self._sequences: dict[TopicPartition, int] = {}
+        self._thinly_spread: set[str] = set()
+
+    async def start(self) -> None:
+        """Take a new identity. That aborts the transactional id's open transaction, and shuts out whatever
+        of its requests are still on their way."""
+
+        async def attempt() -> None:
+            request = (wire.INIT_PRODUCER_ID, self.transactional_id, self._timeout_ms)
+            if self.transactional_id:
+                answer = await self._cluster.ask_coordinator(
+                    Role.TRANSACTION, self.transactional_id, *request
+                )
+            else:
+                answer = await self._cluster.ask_any(*request)
+            check(answer[1], "start a producer", group=self._group)
+            self.id, self.epoch = answer[2:]
+
+        await self._cluster.patiently(attempt)
+        self._sequences.clear()
+
+    async def pack(self, output: Output) -> Output:
+        """Put a large output into batches now, unless it is spread so thin that they would be tiny."""
+        if len(output.keys) < _PACK_RECORDS or output.topic in self._thinly_spread:
+            return output
+        batches = await self._batches([output])
+        if len(output.keys) < len(batches) * _PACK_RECORDS // 8:
+            self._thinly_spread.add(output.topic)
+        return encoding.Packed(output.topic, (), (), (), (), (), batches=batches)
+
+    async def _batches(self, outputs: Sequence[Output]) -> dict[TopicPartition, list[bytearray]]:
+        topic = await self._admin.recent(outputs[0].topic)
+        limit = topic.max_record_bytes + RECORD_OVERHEAD
+        parts = encoding.split(outputs, topic)
+        return {tp: list(encoding.batches(columns, self._codec, limit)) for tp, columns in parts.items()}
+
+    async def encode(self, outputs: Sequence[Output]) -> Batches:
+        topics: dict[str, list[Output]] = {}
+        for output in filter(has_records, outputs):
+            topics.setdefault(output.topic, []).append(output)
+        batches: Batches = {}
+        for its_outputs in topics.values():
+            for _, same in groupby(its_outputs, type):
+                run = list(same)
+                packed = [each.batches for each in run if isinstance(each, encoding.Packed)]
+                for part in packed or [await self._batches(run)]:
+                    for tp, some in part.items():
+                        batches.setdefault(tp, deque()).extend(self._stamped(tp, each) for each in some)
+        return batches
+
+    def _stamped(self, tp: TopicPartition, batch: bytearray) -> bytearray:
+        sequence = self._sequences.get(tp, 0)
+        records = encoding.stamped(
+            batch, encoding.Stamp(bool(self.transactional_id), self.id, self.epoch, sequence)
+        )
+        self._sequences[tp] = encoding.next_sequence(sequence, records)
+        return batch
+
+    async def send(self, batches: Batches) -> None:
+        """Returns once all replicas in sync have every batch. Empties `batches` as it goes."""
+
+        async def drain(leader: Address, partitions: list[TopicPartition]) -> None:
+            while heads := _heads(batches, partitions):
+                await self._produce(leader, heads, batches)
+
+        await self._cluster.patiently(lambda: self._cluster.each_leader(list(batches), drain))
+
+    async def _produce(
+        self, leader: Address, heads: dict[TopicPartition, bytearray], batches: Batches
+    ) -> None:
+        answer, _ = await self._cluster.ask(
+            leader, wire.PRODUCE, self.transactional_id, _REPLICATION_MS, heads
+        )
+        refused = []
+        for tp, code, *_ in wire.by_place(answer):
+            if code and code != Code.DUPLICATE_SEQUENCE_NUMBER:
+                refused.append((tp, code))
+                continue
+            batches[tp].popleft()
+            if not batches[tp]:
+                del batches[tp]
+        for tp, code in refused:
+            check(code, f"write to {tp}", needs="WRITE", topic=tp.topic, group=self._group)
+
+
+def has_records(output: Output) -> bool:
+    return bool(output.keys) or isinstance(output, encoding.Packed)
+
+
+def _heads(batches: Batches, partitions: list[TopicPartition]) -> dict[TopicPartition, bytearray]:
+    """The next batch of as many partitions as one request takes."""
+    heads, size = {}, 0
+    for tp in partitions:
+        if tp in batches and size < _REQUEST_BYTES:
+            heads[tp] = batches[tp][0]
+            size += len(heads[tp])
+    return heads

@@ -1,0 +1,151 @@
+"""Kafka's error codes, sorted by what can be done about them."""
+
+import enum
+
+from tamis.errors import RunError, TamisError, Unavailable
+from tamis.secrets import scrub
+from tamis.topics.contract import PartitionsLost
+
+
+class Code(enum.IntEnum):
+    """The codes of https://kafka.apache.org/protocol#protocol_error_codes that these requests can get."""
+
+    UNKNOWN_SERVER_ERROR = -1
+    OFFSET_OUT_OF_RANGE = 1
+    CORRUPT_MESSAGE = 2
+    UNKNOWN_TOPIC_OR_PARTITION = 3
+    LEADER_NOT_AVAILABLE = 5
+    NOT_LEADER_OR_FOLLOWER = 6
+    REQUEST_TIMED_OUT = 7
+    BROKER_NOT_AVAILABLE = 8
+    REPLICA_NOT_AVAILABLE = 9
+    MESSAGE_TOO_LARGE = 10
+    NETWORK_EXCEPTION = 13
+    COORDINATOR_LOAD_IN_PROGRESS = 14
+    COORDINATOR_NOT_AVAILABLE = 15
+    NOT_COORDINATOR = 16
+    INVALID_TOPIC = 17
+    RECORD_LIST_TOO_LARGE = 18
+    NOT_ENOUGH_REPLICAS = 19
+    NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
+    ILLEGAL_GENERATION = 22
+    INCONSISTENT_GROUP_PROTOCOL = 23
+    INVALID_GROUP_ID = 24
+    UNKNOWN_MEMBER_ID = 25
+    INVALID_SESSION_TIMEOUT = 26
+    REBALANCE_IN_PROGRESS = 27
+    TOPIC_AUTHORIZATION_FAILED = 29
+    GROUP_AUTHORIZATION_FAILED = 30
+    CLUSTER_AUTHORIZATION_FAILED = 31
+    INVALID_TIMESTAMP = 32
+    UNSUPPORTED_SASL_MECHANISM = 33
+    ILLEGAL_SASL_STATE = 34
+    UNSUPPORTED_VERSION = 35
+    TOPIC_ALREADY_EXISTS = 36
+    INVALID_PARTITIONS = 37
+    INVALID_REPLICATION_FACTOR = 38
+    INVALID_CONFIG = 40
+    NOT_CONTROLLER = 41
+    INVALID_REQUEST = 42
+    UNSUPPORTED_FOR_MESSAGE_FORMAT = 43
+    POLICY_VIOLATION = 44
+    OUT_OF_ORDER_SEQUENCE_NUMBER = 45
+    DUPLICATE_SEQUENCE_NUMBER = 46
+    INVALID_PRODUCER_EPOCH = 47
+    INVALID_TXN_STATE = 48
+    INVALID_PRODUCER_ID_MAPPING = 49
+    INVALID_TRANSACTION_TIMEOUT = 50
+    CONCURRENT_TRANSACTIONS = 51
+    TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
+    OPERATION_NOT_ATTEMPTED = 55
+    KAFKA_STORAGE_ERROR = 56
+    UNKNOWN_PRODUCER_ID = 59
+    NON_EMPTY_GROUP = 68
+    GROUP_ID_NOT_FOUND = 69
+    TOPIC_DELETION_DISABLED = 73
+    FENCED_LEADER_EPOCH = 74
+    UNKNOWN_LEADER_EPOCH = 75
+    UNSUPPORTED_COMPRESSION_TYPE = 76
+    OFFSET_NOT_AVAILABLE = 78
+    MEMBER_ID_REQUIRED = 79
+    GROUP_MAX_SIZE_REACHED = 81
+    FENCED_INSTANCE_ID = 82
+    INVALID_RECORD = 87
+    UNSTABLE_OFFSET_COMMIT = 88
+    PRODUCER_FENCED = 90
+
+
+class Passing(Unavailable):
+    """Safe to ask again, after looking up afresh who leads and who coordinates."""
+
+
+class Busy(Passing):
+    """An earlier transaction has yet to end. Ask the same broker again."""
+
+
+class Interrupted(Unavailable):
+    """The request went out and no answer came: it may have taken effect, or may yet."""
+
+
+class Missing(Unavailable):
+    def __init__(self, topic: str) -> None:
+        super().__init__(f"topic {topic} does not exist")
+
+
+class ProducerExpired(Unavailable):
+    """The broker has forgotten a transactional id that was idle for long."""
+
+
+def _each(kind: type[TamisError], names: str) -> dict[int, type[TamisError]]:
+    return {Code[name]: kind for name in names.split()}
+
+
+_KINDS = {
+    **_each(Busy, "CONCURRENT_TRANSACTIONS UNSTABLE_OFFSET_COMMIT"),
+    **_each(ProducerExpired, "INVALID_PRODUCER_ID_MAPPING"),
+    **_each(PartitionsLost, "ILLEGAL_GENERATION UNKNOWN_MEMBER_ID REBALANCE_IN_PROGRESS FENCED_INSTANCE_ID"),
+    **_each(
+        Passing,
+        """UNKNOWN_TOPIC_OR_PARTITION LEADER_NOT_AVAILABLE NOT_LEADER_OR_FOLLOWER REQUEST_TIMED_OUT
+        BROKER_NOT_AVAILABLE REPLICA_NOT_AVAILABLE NETWORK_EXCEPTION COORDINATOR_LOAD_IN_PROGRESS
+        COORDINATOR_NOT_AVAILABLE NOT_COORDINATOR NOT_ENOUGH_REPLICAS NOT_ENOUGH_REPLICAS_AFTER_APPEND
+        NOT_CONTROLLER KAFKA_STORAGE_ERROR FENCED_LEADER_EPOCH UNKNOWN_LEADER_EPOCH OFFSET_NOT_AVAILABLE""",
+    ),
+    **_each(
+        RunError,
+        """MESSAGE_TOO_LARGE INVALID_TOPIC RECORD_LIST_TOO_LARGE INCONSISTENT_GROUP_PROTOCOL INVALID_GROUP_ID
+        INVALID_SESSION_TIMEOUT INVALID_TIMESTAMP UNSUPPORTED_VERSION INVALID_PARTITIONS INVALID_CONFIG
+        INVALID_REPLICATION_FACTOR INVALID_REQUEST UNSUPPORTED_FOR_MESSAGE_FORMAT POLICY_VIOLATION
+        INVALID_TRANSACTION_TIMEOUT TOPIC_DELETION_DISABLED UNSUPPORTED_COMPRESSION_TYPE
+        GROUP_MAX_SIZE_REACHED INVALID_RECORD NON_EMPTY_GROUP""",
+    ),
+}
+_NAMES = {code.value: code.name for code in Code}
+_HINTS: dict[int, str] = {
+    Code.UNKNOWN_TOPIC_OR_PARTITION: "the topic does not exist",
+    Code.INCONSISTENT_GROUP_PROTOCOL: "a program other than tamis is running in this group",
+    Code.INVALID_SESSION_TIMEOUT: "the broker does not allow this TAMIS_KAFKA_SESSION_TIMEOUT_MS",
+    Code.ILLEGAL_GENERATION: "the group has moved on without this worker",
+    Code.UNKNOWN_MEMBER_ID: "the group has moved on without this worker",
+    Code.INVALID_PRODUCER_EPOCH: "the transaction took too long, and the broker aborted it",
+    Code.COORDINATOR_NOT_AVAILABLE: "if it lasts, check the replication factors of Kafka's internal topics",
+}
+
+
+def check(
+    code: int, doing: str, *, needs: str = "READ", topic: str = "", group: str = "", detail: str | None = None
+) -> None:
+    """Raise what a code means. `needs` is the ACL operation that the request takes on its topic or group."""
+    if not code:
+        return
+    acls: dict[int, str] = {
+        Code.TOPIC_AUTHORIZATION_FAILED: f"{needs} on topic {topic}",
+        Code.GROUP_AUTHORIZATION_FAILED: f"{needs} on group {group}",
+        Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED: f"WRITE on transactional ids with the prefix {group}.",
+        Code.CLUSTER_AUTHORIZATION_FAILED: "WRITE on a topic, or IDEMPOTENT_WRITE on the cluster",
+    }
+    if code in acls:
+        raise RunError(f"Kafka does not allow this user to {doing}: it lacks the ACL {acls[code]}")
+    why = scrub(detail) if detail else _HINTS.get(code)
+    name = _NAMES.get(code, f"error {code}")
+    raise _KINDS.get(code, Unavailable)(f"cannot {doing}: {name}" + (f" ({why})" if why else ""))

@@ -1,0 +1,108 @@
+"""One span of owning partitions on Kafka."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence, Set
+
+from tamis.errors import TamisError, Unavailable
+from tamis.kafka.cluster import Cluster, stop
+from tamis.kafka.delivery import DeliveryGuarantee
+from tamis.kafka.fetcher import Fetcher
+from tamis.kafka.membership import Generation
+from tamis.kafka.producer import has_records
+from tamis.kafka.takeover import Footing, out_of_range
+from tamis.records import Output, TopicPartition
+from tamis.topics.contract import Chunk, PartitionsLost
+
+COMMIT_SECONDS = 20.0
+FAREWELL_SECONDS = 2.0
+"""For calls that only spare others a wait."""
+
+
+class KafkaSession:
+    def __init__(
+        self, cluster: Cluster, generation: Generation, delivery: DeliveryGuarantee, footing: Footing
+    ) -> None:
+        self.positions: Mapping[TopicPartition, int] = footing.positions
+        self.revoked = generation.revoked
+        self._generation = generation
+        self._delivery = delivery
+        self._stranded = footing.stranded
+        self._committed = {tp: at for tp, at in footing.positions.items() if tp not in self._stranded}
+        self._fetcher = Fetcher(cluster, self._committed, footing.ends)
+        self._failure: Exception | None = None
+        self._waker = asyncio.create_task(self._wake_when_revoked())
+        self._released = False
+
+    @property
+    def blocked(self) -> Mapping[TopicPartition, str]:
+        group, gone = self._generation.group, self._fetcher.out_of_range
+        overtaken = {tp: out_of_range(group, tp, offset) for tp, offset in gone.items()}
+        return self._fetcher.trouble | overtaken | self._stranded
+
+    async def _wake_when_revoked(self) -> None:
+        await self.revoked.wait()
+        self._fetcher.wake()
+
+    async def poll(self, timeout: float) -> list[Chunk]:
+        self._check_alive()
+        chunks = await self._fetcher.poll(0 if self.revoked.is_set() else timeout)
+        self._check_alive()
+        return chunks
+
+    def pause(self, tp: TopicPartition) -> None:
+        self._fetcher.pause(tp)
+
+    def resume(self, tp: TopicPartition) -> None:
+        self._fetcher.resume(tp)
+
+    def rewind(self, tp: TopicPartition, offset: int) -> None:
+        self._fetcher.rewind(tp, offset)
+
+    def ends(self) -> Mapping[TopicPartition, int]:
+        return self._fetcher.ends
+
+    def stale_partitions(self) -> Set[TopicPartition]:
+        return self._fetcher.stale_partitions()
+
+    async def pack(self, output: Output) -> Output:
+        return await self._delivery.producer.pack(output)
+
+    async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
+        self._check_alive()
+        # The group checks the generation only of a commit that has offsets.
+        offsets = {tp: at for tp, at in positions.items() if tp in self._committed} or self._committed
+        if not offsets:
+            if any(map(has_records, outputs)):
+                raise PartitionsLost(f"this worker reads no partition for group {self._generation.group}")
+            return
+        try:
+            async with asyncio.timeout(COMMIT_SECONDS):
+                await self._delivery.commit(outputs, offsets)
+        except TimeoutError:
+            self._failure = Unavailable(f"Kafka did not confirm a commit within {COMMIT_SECONDS:g} s")
+            raise self._failure from None
+        except BaseException as error:
+            self._failure = error if isinstance(error, TamisError) else Unavailable("a commit was cut short")
+            raise
+        self._committed.update(offsets)
+
+    async def release(self) -> None:
+        if self._released:
+            return
+        self._released = True
+        self._failure = PartitionsLost(f"the partitions of group {self._generation.group} were given up")
+        self._fetcher.wake()
+        await stop(self._waker)
+        await self._fetcher.close()
+        await abandon(self._delivery)
+
+    def _check_alive(self) -> None:
+        if failure := self._failure or self._generation.failure:
+            raise failure
+
+
+async def abandon(delivery: DeliveryGuarantee) -> None:
+    with contextlib.suppress(TamisError, TimeoutError):
+        async with asyncio.timeout(FAREWELL_SECONDS):
+            await delivery.abandon()

@@ -1,0 +1,106 @@
+"""The topics contract on Kafka."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+
+from tamis.errors import RunError
+from tamis.kafka import groups, marks, reading
+from tamis.kafka.admin import LATEST, Admin
+from tamis.kafka.cluster import Cluster
+from tamis.kafka.member import KafkaMember
+from tamis.kafka.producer import Producer
+from tamis.records import Output, TopicPartition
+from tamis.settings import Settings
+from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription, TopicInfo, marks_topic
+
+
+class KafkaBroker:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._cluster = Cluster(settings)
+        self._admin = Admin(self._cluster, settings.replication_factor)
+        self._members: list[KafkaMember] = []
+        self._producer: Producer | None = None
+        self._writing = asyncio.Lock()
+
+    async def names(self) -> set[str]:
+        return await self._admin.names()
+
+    async def describe(self, topic: str) -> TopicInfo | None:
+        return await self._admin.describe(topic)
+
+    async def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
+        return await self._admin.create(topic, partitions, config)
+
+    async def delete(self, topic: str) -> None:
+        async with self._writing:
+            self._producer = None  # a topic that is made again knows none of its sequence numbers
+            await self._admin.delete(topic)
+
+    async def spans(self, topic: str, *, settled: bool = False) -> dict[TopicPartition, Span]:
+        return await self._admin.spans(await self._admin.partitions(topic), settled=settled)
+
+    async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
+        partitions = await self._admin.partitions(topic)
+        ends = await self._admin.find(
+            partitions, LATEST
+        )  # first, so that a record written meanwhile is not passed
+        found = await self._admin.find(partitions, max(0, timestamp))
+        return {tp: ends[tp] if found[tp] < 0 else found[tp] for tp in partitions}
+
+    def read(
+        self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
+    ) -> AsyncGenerator[Chunk, None]:
+        return reading.read(self._cluster, self._admin, starts, ends)
+
+    async def write(self, outputs: Sequence[Output]) -> None:
+        async with self._writing:
+            for output in outputs:
+                if output.keys and (misfits := (await self._admin.recent(output.topic)).misfits(output)):
+                    raise RunError(misfits[min(misfits)])
+            producer, self._producer = self._producer, None  # it is kept only if all goes well
+            if not producer:
+                producer = Producer(self._cluster, self._admin, self._settings)
+                await producer.start()
+            await producer.send(await producer.encode(outputs))
+            self._producer = producer
+
+    async def join(self, subscription: Subscription) -> KafkaMember:
+        await marks.ensure_topic(self._admin, subscription.group, create=self._settings.create_topics)
+        self._members.append(KafkaMember(self._cluster, self._admin, self._settings, subscription))
+        return self._members[-1]
+
+    async def offsets(self, group: str) -> dict[TopicPartition, int]:
+        return await groups.stable_offsets(self._cluster, group)
+
+    async def is_running(self, group: str) -> bool:
+        return await groups.is_running(self._cluster, group)
+
+    async def move(self, group: str, offsets: Mapping[TopicPartition, int]) -> None:
+        await self._check_stopped(group)
+        try:
+            await groups.store_offsets(self._cluster, group, offsets)
+        except PartitionsLost:
+            raise _running(group) from None
+
+    async def forget(self, group: str) -> None:
+        """The marks go first: without its offsets, a marked group would look expired."""
+        await self._check_stopped(group)
+        await self.delete(marks_topic(group))
+        await groups.delete(self._cluster, group)
+
+    async def _check_stopped(self, group: str) -> None:
+        """Also waits for a dead worker's transaction, which could still change the offsets."""
+        if await self.is_running(group):
+            raise _running(group)
+        await self.offsets(group)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(member.leave() for member in self._members))
+        self._cluster.close()
+
+
+def _running(group: str) -> RunError:
+    return RunError(
+        f"group {group} is running; stop it first (a killed worker counts until its session ends)"
+    )

@@ -1,0 +1,194 @@
+"""The requests that tamis sends, each at one version that brokers from 2.5 to 4 all speak.
+
+Fields go in and come out as tuples, in the order of https://kafka.apache.org/protocol. Fetch and Produce
+carry the records, so they are laid out by hand, without copies.
+"""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from io import BytesIO
+from typing import Any, NamedTuple, TypeVar
+
+from tamis.kafka import library
+from tamis.kafka.library import types
+from tamis.records import TopicPartition
+
+T = TypeVar("T")
+Pieces = Sequence[bytes | bytearray]
+
+
+class Api(NamedTuple):
+    """A flexible version has tagged fields after its headers."""
+
+    name: str
+    key: int
+    version: int
+    encode: Callable[..., Pieces]
+    decode: Callable[[memoryview], Any]
+    flexible: bool = False
+
+
+def by_topic(rows: Iterable[tuple[TopicPartition, T]]) -> list[tuple[str, list[T]]]:
+    topics: dict[str, list[T]] = {}
+    for tp, row in rows:
+        topics.setdefault(tp.topic, []).append(row)
+    return list(topics.items())
+
+
+def by_place(topics: Iterable[tuple[str, list[tuple[Any, ...]]]]) -> Iterator[tuple[Any, ...]]:
+    """An answer's rows, each with its place instead of its partition number."""
+    return ((TopicPartition(topic, row[0]), *row[1:]) for topic, rows in topics for row in rows)
+
+
+def _api(name: str, key: int, version: int, request: Any, response: Any) -> Api:
+    return Api(
+        name,
+        key,
+        version,
+        lambda *fields: [request.encode(fields)],
+        lambda body: response.decode(BytesIO(body)),
+        request.has_tagged_fields,
+    )
+
+
+def _stock(request: Any) -> Api:
+    name = request.__name__.partition("Request")[0]
+    return _api(name, request.API_KEY, request.API_VERSION, request.SCHEMA, request.RESPONSE_TYPE.SCHEMA)
+
+
+ADD_OFFSETS_TO_TXN = _stock(library.transaction.AddOffsetsToTxnRequest_v0)
+ADD_PARTITIONS_TO_TXN = _stock(library.transaction.AddPartitionsToTxnRequest_v0)
+API_VERSIONS = _stock(library.admin.ApiVersionRequest_v0)
+CREATE_TOPICS = _stock(library.admin.CreateTopicsRequest_v3)
+DELETE_GROUPS = _stock(library.admin.DeleteGroupsRequest_v1)
+DELETE_TOPICS = _stock(library.admin.DeleteTopicsRequest_v1)
+DESCRIBE_CONFIGS = _stock(library.admin.DescribeConfigsRequest_v2)
+DESCRIBE_GROUPS = _stock(library.admin.DescribeGroupsRequest_v1)
+END_TXN = _stock(library.transaction.EndTxnRequest_v0)
+FIND_COORDINATOR = _stock(library.coordination.FindCoordinatorRequest_v1)
+HEARTBEAT = _stock(library.group.HeartbeatRequest_v1)
+INIT_PRODUCER_ID = _stock(library.transaction.InitProducerIdRequest_v0)
+JOIN_GROUP = _stock(library.group.JoinGroupRequest_v5)
+LEAVE_GROUP = _stock(library.group.LeaveGroupRequest_v1)
+LIST_OFFSETS = _stock(library.offset.OffsetRequest_v2)
+METADATA = _stock(library.metadata.MetadataRequest_v4)
+OFFSET_COMMIT = _stock(library.commit.OffsetCommitRequest_v3)
+SASL_AUTHENTICATE = _stock(library.admin.SaslAuthenticateRequest_v1)
+SASL_HANDSHAKE = _stock(library.admin.SaslHandShakeRequest_v1)
+SYNC_GROUP = _stock(library.group.SyncGroupRequest_v3)
+
+_TEXT = types.CompactString()
+_I16, _I32, _I64 = types.Int16, types.Int32, types.Int64
+
+
+def _fields(**fields: Any) -> Any:
+    return types.Schema(*fields.items(), tagged_fields=())
+
+
+def _topics(partition: Any) -> Any:
+    return types.CompactArray(_fields(name=_TEXT, partitions=types.CompactArray(partition)))
+
+
+# The two requests of KIP-447, which aiokafka lacks. The first names the member and its generation, so the
+# group refuses a zombie. The second can refuse to answer while the last owner's transaction is open.
+TXN_OFFSET_COMMIT = _api(
+    "TxnOffsetCommit",
+    28,
+    3,
+    _fields(
+        transactional_id=_TEXT,
+        group=_TEXT,
+        producer_id=_I64,
+        producer_epoch=_I16,
+        generation=_I32,
+        member_id=_TEXT,
+        instance_id=_TEXT,
+        topics=_topics(_fields(partition=_I32, offset=_I64, leader_epoch=_I32, metadata=_TEXT)),
+    ),
+    _fields(throttle=_I32, topics=_topics(_fields(partition=_I32, error=_I16))),
+)
+OFFSET_FETCH = _api(
+    "OffsetFetch",
+    9,
+    7,
+    _fields(group=_TEXT, topics=_topics(_I32), require_stable=types.Boolean),
+    _fields(
+        throttle=_I32,
+        topics=_topics(_fields(partition=_I32, offset=_I64, leader_epoch=_I32, metadata=_TEXT, error=_I16)),
+        error=_I16,
+    ),
+)
+
+_string = types.String().encode
+_INT16 = struct.Struct(">h")
+_INT32 = struct.Struct(">i")
+_ALL_REPLICAS = -1
+_READ_COMMITTED = 1
+
+
+def _encode_produce(
+    transactional_id: str | None, timeout_ms: int, batches: Mapping[TopicPartition, bytearray]
+) -> Pieces:
+    topics = by_topic((tp, (tp.partition, batch)) for tp, batch in batches.items())
+    pieces = [_string(transactional_id) + struct.pack(">hii", _ALL_REPLICAS, timeout_ms, len(topics))]
+    for topic, rows in topics:
+        pieces.append(_string(topic) + _INT32.pack(len(rows)))
+        for partition, batch in rows:
+            pieces += struct.pack(">ii", partition, len(batch)), batch
+    return pieces
+
+
+PRODUCE = _stock(library.produce.ProduceRequest_v7)._replace(encode=_encode_produce)
+
+
+class Fetched(NamedTuple):
+    """`aborted` lists (producer id, first offset). `records` is a view of the whole answer."""
+
+    tp: TopicPartition
+    error: int
+    stable_end: int
+    aborted: list[tuple[int, int]]
+    records: memoryview
+
+
+_FETCH = struct.Struct(">iiiibiii")
+_FETCH_PARTITION = struct.Struct(">iiqqi")
+_FETCHED = struct.Struct(">4xh4xi")
+_FETCHED_PARTITION = struct.Struct(">ih8xq8xi")
+
+
+def _encode_fetch(
+    offsets: Mapping[TopicPartition, int], wait_ms: int, total_bytes: int, each_bytes: int
+) -> Pieces:
+    topics = by_topic(
+        (tp, _FETCH_PARTITION.pack(tp.partition, -1, offset, -1, each_bytes))
+        for tp, offset in offsets.items()
+    )
+    # From a consumer (-1), one byte is enough, outside any fetch session (0, -1).
+    head = _FETCH.pack(-1, wait_ms, 1, total_bytes, _READ_COMMITTED, 0, -1, len(topics))
+    body = (_string(topic) + _INT32.pack(len(rows)) + b"".join(rows) for topic, rows in topics)
+    return [head, *body, _INT32.pack(0)]
+
+
+def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
+    error, topic_count = _FETCHED.unpack_from(body)
+    at, parts = _FETCHED.size, []
+    for _ in range(topic_count):
+        name_end = at + 2 + _INT16.unpack_from(body, at)[0]
+        topic = str(body[at + 2 : name_end], "utf-8")
+        at = name_end + 4
+        for _ in range(_INT32.unpack_from(body, name_end)[0]):
+            partition, code, stable_end, aborts = _FETCHED_PARTITION.unpack_from(body, at)
+            at += _FETCHED_PARTITION.size
+            aborted: list[Any] = []
+            if aborts > 0:
+                aborted = list(struct.iter_unpack(">qq", body[at : at + 16 * aborts]))
+                at += 16 * aborts
+            start = at + _INT32.size
+            at = start + max(0, _INT32.unpack_from(body, at)[0])
+            parts.append(Fetched(TopicPartition(topic, partition), code, stable_end, aborted, body[start:at]))
+    return error, parts
+
+
+# From version 11 on a follower answers too, and one that is catching up calls a good offset out of range.
+FETCH = Api("Fetch", 1, 10, _encode_fetch, _decode_fetch)

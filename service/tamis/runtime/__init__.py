@@ -1,0 +1,1 @@
+"""The runtime: polls sources, runs batches through tasks, and commits the results."""

@@ -1,0 +1,96 @@
+"""What one worker's services share: resources, lookups and the loop for async functions."""
+
+import contextlib
+import inspect
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from tamis.dataflow.project import Project
+from tamis.errors import ConfigError, RunError
+from tamis.functions.runner import AsyncLoop, Runner
+from tamis.runtime.lookups import Lookup, open_lookup
+from tamis.runtime.topics.manager import TopicManager
+
+log = logging.getLogger(__name__)
+_CLOSE_SECONDS = 2
+
+
+class Resources:
+    """Its calls block, so none belongs on the main loop. Without a catalog it touches no topics."""
+
+    def __init__(self, project: Project, topic_manager: TopicManager | None = None) -> None:
+        self.project, self.topic_manager = project, topic_manager
+        self._loop = AsyncLoop()
+        self._lock = threading.RLock()
+        self._resources: dict[str, Any] = {}
+        self._opening: list[str] = []
+        self._lookups: dict[str, Lookup] = {}
+        self._closers = contextlib.ExitStack()
+        self._closers.callback(self._loop.close)
+
+    def runner(self) -> Runner:
+        runner = Runner(self._loop)
+        self._closers.callback(runner.close)
+        return runner
+
+    def lookup(self, name: str, runner: Runner) -> Lookup:
+        with self._lock:
+            if name not in self._lookups:
+                self._lookups[name] = open_lookup(self, name, runner)
+                self._closers.callback(self._lookups[name].close)
+            return self._lookups[name]
+
+    def resource(self, name: str, runner: Runner) -> Any:
+        with self._lock:
+            if name in self._opening:
+                raise ConfigError(f"the resources {' and '.join(self._opening)} need each other")
+            if name not in self._resources:
+                self._opening.append(name)
+                try:
+                    self._resources[name] = self._open(name, runner)
+                finally:
+                    self._opening.pop()
+            return self._resources[name]
+
+    def _open(self, name: str, runner: Runner) -> Any:
+        function = self.project.functions[name]
+        given = {
+            each.name: self.project.flow.context
+            if each.name == "context"
+            else self.resource(each.name, runner)
+            for each in inspect.signature(function).parameters.values()
+            if each.default is each.empty
+        }
+        try:
+            if inspect.isasyncgenfunction(function):
+                entered = contextlib.asynccontextmanager(function)(**given)
+                resource = self._loop.submit(entered.__aenter__()).result()
+                self._on_close(name, lambda: self._loop.submit(entered.__aexit__(None, None, None)))
+            elif inspect.isgeneratorfunction(function):
+                manager = contextlib.contextmanager(function)(**given)
+                resource = runner.submit(manager.__enter__).result()
+                self._on_close(name, lambda: runner.submit(lambda: manager.__exit__(None, None, None)))
+            elif inspect.iscoroutinefunction(function):
+                resource = self._loop.submit(function(**given)).result()
+            else:
+                resource = runner.submit(lambda: function(**given)).result()
+        except Exception as error:
+            raise RunError(
+                f"the resource {name} could not be opened: {type(error).__name__}: {error}"
+            ) from None
+        return resource
+
+    def _on_close(self, name: str, start: Callable[[], Future[Any]]) -> None:
+        def close() -> None:
+            try:
+                start().result(_CLOSE_SECONDS)
+            except Exception as error:
+                log.warning("the resource %s did not close: %s: %s", name, type(error).__name__, error)
+
+        self._closers.callback(close)
+
+    def close(self) -> None:
+        self._closers.close()

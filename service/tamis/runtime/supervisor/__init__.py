@@ -1,0 +1,1 @@
+"""Supervisors: they start the service runners, in this process or in worker processes."""

@@ -1,0 +1,50 @@
+"""`--until-idle`: finds the moment at which all input is processed and committed."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+from tamis.errors import RunError, Unavailable
+from tamis.runtime.processor import PATIENCE_SECONDS
+from tamis.runtime.supervisor.local import Supervisor
+from tamis.runtime.topics.manager import TopicManager
+
+
+async def wait_until_idle(
+    topic_manager: TopicManager, services: Sequence[str], supervisor: Supervisor
+) -> None:
+    """Raises RunError once something has kept records from moving for a minute."""
+    healthy, pause = time.monotonic(), 0.02
+    while True:
+        await asyncio.sleep(pause)
+        pause = min(1.5 * pause, 0.25)
+        reports = supervisor.reports()
+        faults = [f"service {name}: {fault}" for name, report in reports.items() for fault in report.faults]
+        if not faults and _at_rest(supervisor):
+            try:
+                # Records that came meanwhile may have closed windows whose results are not all out yet.
+                if await _caught_up(topic_manager, services) and _at_rest(supervisor):
+                    return
+            except Unavailable as outage:
+                faults = [str(outage)]
+        if not faults:
+            healthy = time.monotonic()
+        elif time.monotonic() - healthy > PATIENCE_SECONDS:
+            raise RunError(f"gave up after a minute: {faults[0]}")
+
+
+def _at_rest(supervisor: Supervisor) -> bool:
+    return not any(each.busy or any(each.lag.values()) for each in supervisor.reports().values())
+
+
+async def _caught_up(topic_manager: TopicManager, services: Sequence[str]) -> bool:
+    """All offsets are read before any end, so that what one service last wrote for another is seen."""
+    topics = topic_manager.topics
+    chosen = [topic_manager.project.flow.services[name] for name in services]
+    offsets = [await topics.offsets(str(service.group)) for service in chosen]
+    for service, committed in zip(chosen, offsets):
+        for topic in await topic_manager.sources(service):
+            for tp, span in (await topics.spans(topic, settled=True)).items():
+                if committed.get(tp, span.start) < span.end:
+                    return False
+    return True

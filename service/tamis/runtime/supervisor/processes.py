@@ -1,0 +1,190 @@
+"""`--workers N`: processes that are started again when they die. Each tells the parent how it is doing.
+
+A worker sends its reports (a dict), samples (a list) and a last error (a tuple). It is sent whether to sample.
+"""
+
+import asyncio
+import logging
+import multiprocessing
+import signal
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+
+import uvloop
+
+from tamis import logs, secrets
+from tamis.dataflow.project import load_project
+from tamis.errors import ConfigError, Restart, RunError, TamisError
+from tamis.runtime.poll_loop import first_of
+from tamis.runtime.sampler import MAX_WAITING, Sample
+from tamis.runtime.status import Report, summed
+from tamis.runtime.supervisor.local import LocalSupervisor
+from tamis.runtime.topics.connect import open_broker
+from tamis.runtime.topics.manager import TopicManager
+from tamis.settings import Settings, environment
+
+log = logging.getLogger(__name__)
+_REPORT_SECONDS = 0.2
+_SILENT_SECONDS = 60.0
+"""A worker that says nothing for this long is killed, and so restarted."""
+_STOP_SECONDS = 12.0
+
+
+@dataclass
+class _Child:
+    process: BaseProcess
+    pipe: Connection
+    samples: deque[Sample]
+    """Where its samples go."""
+    watched: bool = False
+    reports: dict[str, Report] = field(default_factory=dict)
+    error: TamisError | None = None
+    heard: float = field(default_factory=time.monotonic)
+
+    def listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while self.pipe.poll():
+                message, self.heard = self.pipe.recv(), time.monotonic()
+                if isinstance(message, dict):
+                    self.reports = message
+                elif isinstance(message, list):
+                    self.samples += message if self.watched else ()
+                else:
+                    self.error = (ConfigError if message[0] else RunError)(message[1])
+
+    def tell(self, *, watched: bool) -> None:
+        """Only a change is sent, so that a worker that hangs cannot fill the pipe and stop the parent."""
+        if watched != self.watched:
+            self.watched = watched
+            with suppress(OSError):
+                self.pipe.send(watched)
+
+
+class ProcessSupervisor:
+    def __init__(
+        self, settings: Settings, services: Sequence[str], stop: asyncio.Event, *, until_idle: bool
+    ) -> None:
+        self._arguments = settings, services, until_idle
+        self._size, self._stop = settings.workers, stop
+        self._children: list[_Child] = []
+        self._past = {name: Report() for name in services}
+        self._samples: deque[Sample] = deque(maxlen=MAX_WAITING)
+        self._watched = False
+        self.restarts = 0
+
+    def reports(self) -> dict[str, Report]:
+        starting = Report(starting="a worker is starting", busy=True)
+        missing = [starting] * (len(self._children) < self._size)
+        return {
+            name: summed([past, *missing, *(child.reports.get(name, starting) for child in self._children)])
+            for name, past in self._past.items()
+        }
+
+    def dead(self) -> str | None:
+        silent = [each for each in self._children if time.monotonic() - each.heard > _SILENT_SECONDS / 2]
+        return "no worker process answers" if silent and len(silent) == self._size else None
+
+    def sample(self, *, watched: bool) -> list[Sample]:
+        self._watched = watched
+        for child in self._children:
+            child.tell(watched=watched)
+        return [self._samples.popleft() for _ in range(len(self._samples))]
+
+    async def serve(self) -> None:
+        try:
+            await asyncio.gather(*(self._keep_one() for _ in range(self._size)))
+        finally:
+            self._stop.set()
+            while self._children:
+                await asyncio.sleep(0.05)
+
+    async def _keep_one(self) -> None:
+        pause = 0.1
+        while not self._stop.is_set():
+            started, child = time.monotonic(), self._start()
+            try:
+                await self._watch(child)
+            finally:
+                child.process.kill()
+                child.pipe.close()
+                self._children.remove(child)
+                for name, report in child.reports.items():
+                    self._past[name] = summed([self._past[name], report.totals()])
+            if child.error:
+                raise child.error
+            if self._stop.is_set():
+                if child.process.exitcode not in (0, -signal.SIGTERM):  # the latter: it was still starting
+                    raise RunError(f"worker {child.process.pid} did not stop cleanly")
+                return
+            log.warning(
+                "worker %s ended with code %s; starting another", child.process.pid, child.process.exitcode
+            )
+            self.restarts += 1
+            pause = 0.1 if time.monotonic() - started > 30 else min(2 * pause, 10.0)
+            await first_of(self._stop.wait(), asyncio.sleep(pause))
+
+    def _start(self) -> _Child:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(*self._arguments, theirs), name="tamis-worker")
+        process.start()
+        theirs.close()
+        log.info("started worker %s", process.pid)
+        self._children.append(_Child(process, ours, self._samples))
+        return self._children[-1]
+
+    async def _watch(self, child: _Child) -> None:
+        stopping_since = None
+        while child.process.is_alive():
+            child.tell(watched=self._watched)
+            child.listen()
+            now = time.monotonic()
+            if self._stop.is_set() and stopping_since is None:
+                stopping_since = now
+                child.process.terminate()
+            if now - child.heard > _SILENT_SECONDS or now - (stopping_since or now) > _STOP_SECONDS:
+                child.process.kill()
+            await asyncio.sleep(0.1)
+        child.listen()
+
+
+def _work(settings: Settings, services: Sequence[str], until_idle: bool, pipe: Connection) -> None:
+    """A worker process. An error that a restart would not cure goes to the parent, which ends the run."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the parent passes it on
+    logs.configure(settings.log_format)
+    secrets.remember_named(environment())
+    try:
+        uvloop.run(_serve(settings, services, until_idle, pipe))
+    except Restart as error:
+        log.error("%s", error)
+        raise SystemExit(1) from None
+    except TamisError as error:
+        with suppress(OSError):
+            pipe.send((isinstance(error, ConfigError), str(error)))
+
+
+async def _serve(settings: Settings, services: Sequence[str], until_idle: bool, pipe: Connection) -> None:
+    stop = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    project, topics = load_project(settings), await open_broker(settings)
+    supervisor = LocalSupervisor(TopicManager(project, topics), services, stop, until_idle=until_idle)
+    serving, watched = asyncio.create_task(supervisor.serve()), False
+    try:
+        while not serving.done():
+            await asyncio.wait([serving], timeout=_REPORT_SECONDS)
+            try:
+                while pipe.poll():
+                    watched = pipe.recv()
+                if samples := supervisor.sample(watched=watched):
+                    await asyncio.to_thread(pipe.send, samples)
+                await asyncio.to_thread(pipe.send, supervisor.reports())
+            except (EOFError, OSError):  # the parent is gone
+                stop.set()
+        await serving
+    finally:
+        await topics.close()

@@ -1,0 +1,136 @@
+"""A topic as a lookup: its latest value for each key, in memory and kept current."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Hashable, Sequence
+from contextlib import aclosing, suppress
+from typing import Any
+
+from tamis.connectors.index import KeyedIndex
+from tamis.dataflow.project import Project
+from tamis.errors import RecordError, RunError, Unavailable, suggestion
+from tamis.formats import json
+from tamis.formats.converters import JSON, KEY
+from tamis.formats.values.keys import Key, check_columns
+from tamis.records import Message, TopicPartition
+from tamis.runtime.topics.blocking import BlockingBroker
+from tamis.topics.contract import Chunk
+
+log = logging.getLogger(__name__)
+OWN_KEY = "key"
+"""In `on`: the record's key, unless its value has a field of this name."""
+_NEW_PARTITION_SECONDS = 30
+
+
+class FollowedTopic:
+    """It reads on a loop of its own, so that decoding a large topic never holds up a heartbeat.
+
+    A record without a key replaces nothing, and is a row of its own. After an outage the topic is loaded
+    afresh, as it may have been deleted or compacted meanwhile, and until then joins wait.
+    """
+
+    def __init__(self, project: Project, id: str) -> None:
+        self._name = str(project.flow.topics[id].name)
+        self._values = project.serdes.declared_value(id) or JSON
+        self._keys = project.serdes.key(id) or KEY
+        self._lock = threading.Lock()
+        self._index = KeyedIndex(self._name)
+        self._outage: str | None = None
+        self._has_warned = False
+        self._background = BlockingBroker(project.settings)
+        try:
+            self._following = self._background.start(self._follow(self._background.call(self._first_load())))
+        except BaseException:
+            self._background.close()
+            raise
+
+    def columns(self) -> Sequence[str] | None:
+        with self._lock:
+            return self._index.columns()
+
+    def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
+        return keys
+
+    def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
+        if self._following.done():
+            self._following.result()
+        if self._outage:
+            raise Unavailable(self._outage)
+        with self._lock:
+            if known := self._index.columns():
+                check_columns(f"topic {self._name}", columns, [*known, OWN_KEY])
+            return self._index.fetch(columns, keys)
+
+    def close(self) -> None:
+        self._background.close()
+
+    async def _first_load(self) -> dict[TopicPartition, int]:
+        topics = self._background.topics
+        if not await topics.describe(self._name):
+            hint = suggestion(self._name, await topics.names())
+            raise RunError(f"the lookup's topic {self._name} does not exist{hint}")
+        return await self._load()
+
+    async def _load(self) -> dict[TopicPartition, int]:
+        """Gives the offsets at which to go on."""
+        topics = self._background.topics
+        spans = await topics.spans(self._name, settled=True)
+        at, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
+        with self._lock:
+            self._index = KeyedIndex(f"topic {self._name}", stand_in=(OWN_KEY, self._own_key))
+        async with aclosing(topics.read(at, ends)) as chunks:
+            async for chunk in chunks:
+                self._apply(chunk)
+        return ends
+
+    async def _follow(self, at: dict[TopicPartition, int]) -> None:
+        while True:
+            try:
+                if self._outage:
+                    at, self._outage = await self._load(), None
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_NEW_PARTITION_SECONDS):
+                        await self._read_on(at)
+            except Unavailable as outage:
+                self._outage = f"the lookup's topic {self._name}: {outage}"
+                await asyncio.sleep(1)
+
+    async def _read_on(self, at: dict[TopicPartition, int]) -> None:
+        topics = self._background.topics
+        for tp, span in (await topics.spans(self._name)).items():
+            at.setdefault(tp, span.start)
+        async with aclosing(topics.read(dict(at))) as chunks:
+            async for chunk in chunks:
+                self._apply(chunk)
+                at[chunk.tp] = chunk.next_offset
+
+    def _apply(self, chunk: Chunk) -> None:
+        """A value that cannot be read leaves its key without a row, rather than with an outdated one."""
+        with self._lock:
+            for message in chunk.messages:
+                row_id = (chunk.tp, message.offset) if message.key is None else bytes(message.key)
+                try:
+                    self._put(row_id, message)
+                except RecordError:
+                    self._index.remove(row_id)
+                    self._warn(chunk.tp, message.offset)
+
+    def _put(self, row_id: Hashable, message: Message) -> None:
+        if message.value is None:
+            self._index.remove(row_id)
+        elif self._values == JSON:
+            self._index.put(row_id, message.value)
+        else:
+            self._index.put(row_id, json.encode(self._values.decode(message.value)))
+
+    def _own_key(self, row_id: Hashable) -> Any:
+        with suppress(RecordError):
+            if isinstance(row_id, bytes) and not isinstance(key := self._keys.decode(row_id), bytes):
+                return key
+        return None
+
+    def _warn(self, tp: TopicPartition, offset: int) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("the lookup leaves out %s:%d and any like it: not an object with fields", tp, offset)

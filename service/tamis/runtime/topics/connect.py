@@ -1,0 +1,44 @@
+"""Opens the broker that the settings name, and starts the main loop with it."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import uvloop
+
+from tamis.dataflow.modules import make_importable
+from tamis.errors import ConfigError
+from tamis.settings import Settings
+from tamis.topics.contract import Broker
+
+T = TypeVar("T")
+
+
+async def open_broker(settings: Settings) -> Broker:
+    """Kafka's topics if there are brokers, else embedded ones. The broker need not be up yet."""
+    if settings.brokers:
+        from tamis.kafka import KafkaBroker
+
+        return KafkaBroker(settings)
+    if not settings.embedded:
+        raise ConfigError(
+            "TAMIS_BROKERS is not set. Set it to Kafka's host:port, or set TAMIS_EMBEDDED=true to keep "
+            "topics in a local file"
+        )
+    from tamis.topics.embedded import EmbeddedBroker
+
+    return await EmbeddedBroker.open(settings.data_folder)
+
+
+def with_broker(settings: Settings, use: Callable[[Broker], Awaitable[T]]) -> T:
+    if settings.kafka_oauth_provider and "operators" not in sys.modules:  # not every command loads them
+        make_importable(settings.operators_folder)
+
+    async def main() -> T:
+        topics = await open_broker(settings)
+        try:
+            return await use(topics)
+        finally:
+            await topics.close()
+
+    return uvloop.run(main())

@@ -1,0 +1,147 @@
+"""Finds the topics that a dataflow needs, and creates the missing ones."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tamis.dataflow.model import Service, TopicSinkSettings, TopicSourceSettings
+from tamis.dataflow.project import Project
+from tamis.dataflow.topics import Topic
+from tamis.errors import Unavailable, suggestion
+from tamis.topics.contract import Broker, Start, TopicInfo
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_DEFAULT_MAX_BYTES = 1_048_588
+_LETTER_HEADROOM = 64 << 10
+FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
+
+
+class TopicManager:
+    """Lives on the main loop. A topic that must be waited for raises `Unavailable`."""
+
+    def __init__(self, project: Project, topics: Broker) -> None:
+        self.project, self.topics = project, topics
+        self.known: dict[str, TopicInfo] = {}
+        """Each topic as it was when last asked for."""
+        self._loop = asyncio.get_running_loop()
+
+    def blocking(self, call: Coroutine[Any, Any, T]) -> T:
+        """For another thread."""
+        return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+
+    async def find(self, name: str) -> TopicInfo | None:
+        if info := await self.topics.describe(name):
+            self.known[name] = info
+        return info
+
+    async def ensure(self, name: str, partitions: int, config: Mapping[str, str]) -> TopicInfo:
+        if info := await self.find(name):
+            return info
+        if not self.project.settings.create_topics:
+            wanted = "".join(f", {key}={value}" for key, value in config.items())
+            raise Unavailable(
+                f"waiting for topic {name}, as TAMIS_CREATE_TOPICS is false (partitions={partitions}{wanted})"
+            )
+        if await self.topics.create(name, partitions, config):
+            log.info("created topic %s with %d partition%s", name, partitions, "s" * (partitions > 1))
+        if info := await self.find(name):
+            return info
+        raise Unavailable(f"topic {name} was created, and is not there yet")
+
+    async def sources(self, service: Service) -> dict[str, Start]:
+        """The topics that a service reads now, and where it starts on each if it is new to it."""
+        flow = self.project.flow
+        found: dict[str, Start] = {}
+        for source in service.sources:
+            if isinstance(source, TopicSourceSettings):
+                topic = flow.topics[source.id]
+                for name in await self._matching(topic) if topic.pattern else [await self.source(topic)]:
+                    found.setdefault(name, topic.consumer.start or flow.config.consumer.start or Start())
+        if not found and not service.is_finite:
+            patterns = [
+                flow.topics[each.id].pattern
+                for each in service.sources
+                if isinstance(each, TopicSourceSettings)
+            ]
+            raise Unavailable(f"waiting for a topic that matches {' or '.join(map(str, patterns))}")
+        return found
+
+    async def _matching(self, topic: Topic) -> list[str]:
+        names = sorted(each for each in await self.topics.names() if topic.matches(each))
+        return [
+            each
+            for each in filter(self.project.is_foreign, names)
+            if each in self.known or await self.find(each)
+        ]
+
+    async def source(self, topic: Topic, within: tuple[str, ...] = ()) -> str:
+        name = str(topic.name)
+        if await self.find(name):
+            return name
+        if topic.partitions or self._writers(name) or not self.project.settings.brokers:
+            await self.declared(name, topic, within)
+            return name
+        if any(name == each.dead_letters for each in self.project.flow.services.values()):
+            raise Unavailable(f"waiting for topic {name}, which its own service creates")
+        hint = suggestion(name, await self.topics.names())
+        raise Unavailable(f"waiting for topic {name}, which does not exist{hint}")
+
+    def _writers(self, name: str) -> list[Service]:
+        flow = self.project.flow
+        return [
+            service
+            for service in flow.services.values()
+            if any(
+                isinstance(each, TopicSinkSettings) and flow.topics[each.id].matches(name)
+                for each in service.sinks
+            )
+        ]
+
+    async def declared(self, name: str, topic: Topic, within: tuple[str, ...] = ()) -> TopicInfo:
+        """A topic of the dataflow. If it is new, it takes after the sources of the service that writes it."""
+        if info := await self.find(name):
+            return info
+        sources = []
+        for source in (each for service in self._writers(name)[:1] for each in service.sources):
+            if isinstance(source, TopicSourceSettings) and name not in within:
+                upstream = self.project.flow.topics[source.id]
+                names = (
+                    await self._matching(upstream)
+                    if upstream.pattern
+                    else [await self.source(upstream, (*within, name))]
+                )
+                sources += [self.known[each] for each in names]
+        partitions = topic.partitions or max((each.partitions for each in sources), default=1)
+        return await self.ensure(name, partitions, _inherited(sources) | topic.config)
+
+    async def sinks(self, service: Service) -> None:
+        for sink in service.sinks:
+            if isinstance(sink, TopicSinkSettings):
+                topic = self.project.flow.topics[sink.id]
+                for name in [topic.name] if topic.name else list(filter(topic.matches, self.known)):
+                    await self.declared(name, topic)
+
+    async def dead_letters(self, name: str, sources: Sequence[str]) -> TopicInfo:
+        """They never expire, and have room for the largest record of a source with the failure's headers."""
+        topic = next((each for each in self.project.flow.topics.values() if each.name == name), Topic())
+        largest = _max_bytes([self.known[each] for each in sources]) + _LETTER_HEADROOM
+        config = {"cleanup.policy": "delete", "max.message.bytes": str(largest), **FOREVER}
+        return await self.ensure(name, topic.partitions or 1, config | topic.config)
+
+
+def _max_bytes(topics: Sequence[TopicInfo]) -> int:
+    return max([_DEFAULT_MAX_BYTES, *(int(each.config.get("max.message.bytes", 0)) for each in topics)])
+
+
+def _inherited(sources: Sequence[TopicInfo]) -> dict[str, str]:
+    """Records keep their timestamps, so a sink with a shorter retention could delete them on arrival."""
+    config = {}
+    spans = [-1 if each.compacted else int(each.config.get("retention.ms", -1)) for each in sources]
+    if spans:
+        config["retention.ms"] = str(-1 if -1 in spans else max(spans))
+    if _max_bytes(sources) > _DEFAULT_MAX_BYTES:
+        config["max.message.bytes"] = str(_max_bytes(sources))
+    return config

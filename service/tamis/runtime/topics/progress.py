@@ -1,0 +1,80 @@
+"""How far a job that ends has come: a replay of dead letters, or a file read into a topic.
+
+Offsets would expire, so the place is a record in a compacted topic, committed with the output. Format 1: the
+key is what is being read, and the value is a JSON object with `version` and the job's own fields.
+"""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from tamis.dataflow.model import Service
+from tamis.durations import now_ms
+from tamis.errors import RunError, check_format
+from tamis.formats import json
+from tamis.records import Output, TopicPartition
+from tamis.runtime.topics.manager import TopicManager
+from tamis.topics.contract import Broker, GroupSession, Subscription
+
+FORMAT_VERSION = 1
+
+
+def progress_topic(service: Service) -> str:
+    return f"{service.group}.progress"
+
+
+def replay_group(service: Service) -> str:
+    return f"{service.group}.replay"
+
+
+async def ensure_progress(topic_manager: TopicManager, service: Service) -> str:
+    return (await topic_manager.ensure(progress_topic(service), 1, {"cleanup.policy": "compact"})).name
+
+
+@asynccontextmanager
+async def exclusive_session(topics: Broker, subscription: Subscription) -> AsyncIterator[GroupSession]:
+    """The right to commit, which a second run of the same job cannot have too. Read the progress after this."""
+    if await topics.is_running(subscription.group):
+        raise RunError(f"group {subscription.group} is running; stop it, or wait for it to end")
+    if all(name.endswith(".progress") for name in subscription.sources):
+        await topics.forget(subscription.group)  # its offsets mean nothing, so their expiry must not stop it
+    member = await topics.join(replace(subscription, atomic=True))
+    try:
+        session = await member.session()
+        try:
+            wanted = {tp for name in subscription.sources for tp in await topics.spans(name)}
+            if wanted != session.positions.keys():
+                raise RunError(f"another worker has joined group {subscription.group}")
+            for reason in session.blocked.values():
+                raise RunError(reason)
+            for tp in wanted:
+                session.pause(tp)
+            yield session
+        finally:
+            await session.release()
+    finally:
+        await member.leave()
+
+
+async def read_progress(topics: Broker, service: Service) -> dict[str, dict[str, Any]]:
+    name = progress_topic(service)
+    found: dict[str, dict[str, Any]] = {}
+    if await topics.describe(name):
+        tp = TopicPartition(name, 0)
+        span = (await topics.spans(name, settled=True))[tp]
+        async with aclosing(topics.read({tp: span.start}, {tp: span.end})) as chunks:
+            async for chunk in chunks:
+                found |= {
+                    each.key.decode(): json.decode(each.value)
+                    for each in chunk.messages
+                    if each.key and each.value
+                }
+    for entry in found.values():
+        check_format(f"topic {name}", entry["version"], FORMAT_VERSION)
+    return found
+
+
+def progress_record(service: Service, key: str, entry: Mapping[str, Any]) -> Output:
+    value = json.encode({"version": FORMAT_VERSION, **entry})
+    return Output(progress_topic(service), [key.encode()], [value], [[]], [now_ms()], [0], 0)

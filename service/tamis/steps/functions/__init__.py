@@ -1,1 +1,0 @@
-"""Calling users' Python functions."""

@@ -1,0 +1,1 @@
+"""The test driver, which runs a service with no broker."""

@@ -1,0 +1,66 @@
+"""What a sink would get, read back into values."""
+
+from collections.abc import Container, Iterator
+from typing import Any, NamedTuple
+
+from tamis.dataflow.model import TopicSinkSettings, label_of
+from tamis.errors import RecordError
+from tamis.formats.converters import BYTES, JSON, KEY, Binary, Bytes, Converter, Json, Kept, Text
+from tamis.records import TOMBSTONE, Record
+from tamis.runtime.sink_encoder import SinkBatch
+
+
+class RawText(str):
+    """A raw key or value. Nothing says whether it was meant as text or as JSON."""
+
+
+class Result(NamedTuple):
+    sink: str
+    """Its id, path or table."""
+    target: str
+    """The topic's real name, which a route may have chosen; else the same as `sink`."""
+    record: Record[Any]
+    """Its topic, partition and offset are those of the input that it came from. A total's offset is -1."""
+
+    def names(self, ids: Container[str]) -> list[str]:
+        """What a user may call its sink. A name that is also one of the dataflow's topic `ids` means that id."""
+        return [self.sink] if self.target == self.sink or self.target in ids else [self.target, self.sink]
+
+
+def is_local(converter: Converter) -> bool:
+    """Whether it works with no server. One that asks a registry would also register schemas there."""
+    return type(converter) in (Json, Text, Binary, Kept) or isinstance(converter, Bytes)
+
+
+def results_of(delivery: SinkBatch) -> Iterator[Result]:
+    outlet, output, fork = delivery.outlet, delivery.output, delivery.input
+    sink = label_of(outlet.sink)
+    columns = None if isinstance(outlet.sink, TopicSinkSettings) else outlet.sink.columns
+    for row, key, payload, headers, timestamp in zip(
+        delivery.rows, output.keys, output.values, output.headers, output.timestamps
+    ):
+        value = TOMBSTONE if payload is None else read(payload, outlet.converter)
+        if columns and isinstance(value, dict):
+            value = {name: value.get(name) for name in columns}
+        key = None if key is None else read(key, outlet.keys or fork.keys)
+        record = Record(
+            value, key, list(headers), timestamp, *fork.partitions[row], fork.messages[row].offset
+        )
+        yield Result(sink, output.topic if outlet.topic else sink, record)
+
+
+def read(payload: bytes, converter: Converter) -> Any:
+    """JSON is read as it stands, whatever type is declared. What cannot be read is taken as raw."""
+    try:
+        if not isinstance(converter, Bytes | Text):
+            return (JSON if isinstance(converter, Json) else converter).decode(payload)
+    except RecordError:
+        pass
+    return RawText(text) if isinstance(text := KEY.decode(payload), str) else bytes(payload)
+
+
+def written(value: Any, converter: Converter | None) -> bytes:
+    """Raises RecordError. A declared type is not checked, so that a record which does not fit can be tried."""
+    if isinstance(converter, Binary):
+        return converter.encode(value)
+    return (JSON if isinstance(converter, Json) and not isinstance(value, bytes) else BYTES).encode(value)

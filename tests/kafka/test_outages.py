@@ -1,0 +1,162 @@
+"""Dead workers, dead brokers and servers that are not Kafka."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from tamis.errors import ConfigError, RunError, Unavailable
+from tamis.kafka import cluster, wire
+from tamis.kafka.connection import connect as open_connection
+from tamis.kafka.delivery import ExactlyOnce
+from tamis.kafka.refusals import Code
+from tamis.records import TopicPartition
+from tamis.topics.contract import PartitionsLost
+from tests.support.machine import free_port
+from tests.support.topics import join, numbers, output, soon, take, tamper, values
+
+
+@pytest.fixture
+async def topics(connect, own_cluster, names):
+    topics = await connect(brokers=own_cluster.brokers)
+    for topic in names[:2]:
+        await topics.create(topic, 1, {})
+    return topics
+
+
+@contextlib.asynccontextmanager
+async def server(answer):
+    writers = []
+
+    async def serve(reader, writer):
+        writers.append(writer)
+        await reader.read(1)
+        writer.write(answer)
+
+    listening = await asyncio.start_server(serve, "127.0.0.1", 0)
+    yield f"127.0.0.1:{listening.sockets[0].getsockname()[1]}"
+    for each in (listening, *writers):
+        each.close()
+
+
+@pytest.mark.parametrize("brokers", ["kafka:port", "kafka:0", ",", "a..b:9092", "me:hunter2@kafka:9092"])
+async def test_a_wrong_broker_list_is_refused(connect, brokers):
+    with pytest.raises(ConfigError, match="TAMIS_BROKERS") as raised:
+        await connect(brokers=brokers)
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_topics_open_without_a_broker_and_calls_say_which_is_down(connect):
+    address = f"127.0.0.1:{free_port()}"
+    topics = await connect(brokers=address)
+    for call in (topics.names, lambda: topics.offsets("g"), lambda: topics.write([output("t", [b""])])):
+        with pytest.raises(Unavailable, match=f"cannot reach Kafka at {address}"):
+            await call()
+
+
+async def test_a_dead_broker_in_the_list_is_passed_over(connect, brokers, unique):
+    assert await (await connect(brokers=f"127.0.0.1:{free_port()}, {brokers}")).describe(unique) is None
+
+
+async def test_a_web_server_is_not_taken_for_kafka(connect):
+    async with server(b"HTTP/1.1 400 Bad Request\r\n\r\n") as address:
+        with pytest.raises(RunError, match="does not speak Kafka's protocol"):
+            await (await connect(brokers=address)).names()
+
+
+async def test_a_request_without_an_answer_has_a_deadline():
+    async with server(b"") as address:
+        connection = await open_connection(*cluster._parse_brokers(address), None)
+        with pytest.raises(Unavailable, match="did not answer"):
+            await connection.ask(wire.API_VERSIONS, timeout=0.05)
+        assert connection.closed
+
+
+async def test_asking_about_a_topic_does_not_create_it(topics, unique):
+    assert await topics.describe(unique) is None
+    await topics.create(f"{unique}-later", 1, {})
+    assert unique not in await topics.names()
+
+
+async def test_an_expired_transactional_id_is_harmless(topics, names, monkeypatch):
+    source, sink, group = names
+    session = await (await join(topics, group, source)).session()
+    await session.commit([output(sink, [b"a"])], {})
+    writer = session._delivery.producer
+
+    async def expired():
+        """Under a wrong epoch, the question changes nothing."""
+        answer = await topics._cluster.ask_coordinator(
+            *(cluster.Role.TRANSACTION, writer.transactional_id, wire.END_TXN),
+            *(writer.transactional_id, writer.id, writer.epoch + 5, True),
+        )
+        return answer[1] == Code.INVALID_PRODUCER_ID_MAPPING
+
+    await soon(expired, "the broker to forget the id")
+    restarts = tamper(monkeypatch, wire.INIT_PRODUCER_ID, lambda send: send())
+    await session.commit([output(sink, [b"b"])], {})
+    assert (await values(topics, sink), len(restarts)) == ([b"a", b"b"], 1)
+
+
+async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_cluster, names, monkeypatch):
+    source, sink, group = names
+    await topics.write([output(source, numbers(5))])
+    frozen = await join(
+        await connect(brokers=own_cluster.brokers, kafka_session_timeout_ms=3000), group, source
+    )
+    session = await frozen.session()
+    reached, woken, end = asyncio.Event(), asyncio.Event(), ExactlyOnce.end
+
+    async def freeze(delivery):
+        monkeypatch.undo()
+        await cluster.stop(*frozen._membership._tasks)
+        reached.set()
+        await woken.wait()
+        await end(delivery)
+
+    monkeypatch.setattr(ExactlyOnce, "end", freeze)
+    committing = asyncio.ensure_future(
+        session.commit([output(sink, [b"frozen"])], {TopicPartition(source, 0): 5})
+    )
+    await reached.wait()
+    heir = await (await join(topics, group, source)).session()
+    woken.set()
+    with pytest.raises(Unavailable):
+        await committing
+    assert (await take(heir, 5))[0] == numbers(5)
+    assert await values(topics, sink) == []
+
+
+async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names):
+    source, _, group = names
+    member = await join(topics, group, source)
+    session = await member.session()
+    await topics._cluster.ask_coordinator(
+        cluster.Role.GROUP, group, wire.LEAVE_GROUP, group, session._generation.member_id
+    )
+    with pytest.raises(PartitionsLost):
+        await take(session, 1)
+    await session.release()
+    assert (await member.session()).positions == {TopicPartition(source, 0): 0}
+
+
+async def test_an_idle_lease_says_that_the_broker_is_down_and_recovers(topics, own_cluster, names):
+    source, sink, group = names
+    member = await join(topics, group, source)
+    session = await member.session()
+    own_cluster.kill()
+    try:
+        assert (
+            "Kafka at 127.0.0.1"
+            in (await soon(lambda: session.blocked, "a reason"))[TopicPartition(source, 0)]
+        )
+        with pytest.raises(Unavailable):
+            await topics.names()
+    finally:
+        own_cluster.start()
+        await asyncio.to_thread(own_cluster.wait_until_up)
+    await soon(lambda: not session.blocked, "recovery")
+    await topics.write([output(source, [b"back"])])
+    found, positions = await take(session, 1)
+    await session.commit([output(sink, found)], positions)
+    assert await values(topics, sink) == [b"back"]

@@ -1,0 +1,18 @@
+import pytest
+
+from tamis.dataflow.project import load_project
+from tamis.runtime.files.run import run_files
+from tamis.settings import Settings
+from tests.support.postgres import postgres  # noqa: F401
+
+
+@pytest.fixture
+def here(local):
+    """Runs the dataflow of `local` in this process, which saves a start. Gives the number of dead letters."""
+
+    def run(*, again=False, **settings):
+        settings = Settings(dataflow=local.folder / "dataflow.yaml", brokers=None, **settings)
+        project = load_project(settings)
+        return run_files(project, list(project.flow.services), again=again)
+
+    return run
