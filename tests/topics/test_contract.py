@@ -1,4 +1,4 @@
-"""What holds on both kinds of topics."""
+"""The broker contract, tested on the in-memory broker, the embedded one and Kafka."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,27 @@ import pytest
 from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.records import TopicPartition
 from tamis.topics.contract import PartitionsLost, Span, Start
+from tests.support.memory_broker import MemoryBroker
 from tests.support.topics import TIME, contents, fields, join, numbers, output, soon, take, values
 
 
-@pytest.fixture(params=["embedded", "kafka"])
-def where(request):
-    return {"brokers": request.getfixturevalue("brokers")} if request.param == "kafka" else {}
+@pytest.fixture(params=["memory", "embedded", "kafka"])
+def open_client(request, connect):
+    """Opens a client of the broker under test. All its clients see the same topics."""
+    if request.param == "memory":
+        shared = MemoryBroker()
+
+        async def open_shared():
+            return shared
+
+        return open_shared
+    settings = {"brokers": request.getfixturevalue("brokers")} if request.param == "kafka" else {}
+    return lambda: connect(**settings)
 
 
 @pytest.fixture
-async def topics(where, connect):
-    return await connect(**where)
+async def topics(open_client):
+    return await open_client()
 
 
 async def test_a_topic_is_made_described_and_deleted(topics, unique):
@@ -108,9 +118,9 @@ async def test_spans_times_and_ranges(topics, unique):
     assert chunks[-1].next_offset == 6
 
 
-async def test_a_reader_without_an_end_follows_another_writer(topics, where, connect, unique):
+async def test_a_reader_without_an_end_follows_another_writer(topics, open_client, unique):
     await topics.create(unique, 1, {})
-    writer = await connect(**where)
+    writer = await open_client()
     async with contextlib.aclosing(topics.read({TopicPartition(unique, 0): 0})) as reader:
         for value in (b"a", b"b"):
             waiting = asyncio.ensure_future(anext(reader))
@@ -165,14 +175,14 @@ async def test_packed_outputs_arrive_as_plain_ones_do(topics, names, unique):
     assert sum(map(len, found[0].values())) == 6002
 
 
-async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, where, connect, names):
+async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, open_client, names):
     source, sink, group = names
     for topic in (source, sink):
         await topics.create(topic, 1, {})
     await topics.write([output(source, [b"in"])])
     session = await (await join(topics, group, source)).session()
     await session.commit([output(sink, [b"first"])], {})
-    await (await connect(**where)).delete(sink)
+    await (await open_client()).delete(sink)
     with pytest.raises(Unavailable, match=f"topic {sink} does not exist"):
         await session.commit(
             [output(source, [b"half"]), output(sink, [b"half"])], {TopicPartition(source, 0): 1}
@@ -182,12 +192,12 @@ async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, whe
     assert await values(topics, source) == [b"in"]
 
 
-async def test_a_deleted_source_is_a_reason_not_silence(topics, where, connect, names):
+async def test_a_deleted_source_is_a_reason_not_silence(topics, open_client, names):
     source, _, group = names
     await topics.create(source, 1, {})
     member = await join(topics, group, source)
     session = await member.session()
-    await (await connect(**where)).delete(source)
+    await (await open_client()).delete(source)
     with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
         await take(session, 1)
     await session.release()
