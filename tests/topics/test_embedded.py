@@ -103,8 +103,8 @@ async def test_processes_share_a_new_store_and_a_killed_one_repeats_nothing(conn
     assert [await writer.wait() for writer in writers] == [0, 0]
     await soon(lambda: copied(200), "all copies")
     written = (await contents(topics, "in"))[0]
-    assert [each.value for each in written if each.key == b"a"] == numbers(100)
-    assert await values(topics, "out") == [each.value for each in written]
+    assert [record.value for record in written if record.key == b"a"] == numbers(100)
+    assert await values(topics, "out") == [record.value for record in written]
 
 
 async def test_a_writer_that_waits_for_the_file_stops_neither_the_loop_nor_readers(connect, tmp_path):
@@ -120,7 +120,7 @@ async def test_a_writer_that_waits_for_the_file_stops_neither_the_loop_nor_reade
 
 
 async def test_compaction_keeps_the_latest_values_and_lets_deleted_keys_go(connect, monkeypatch):
-    monkeypatch.setattr(compaction, "RECENT", 20)
+    monkeypatch.setattr(compaction, "UNCOMPACTED_RECORDS", 20)
     topics = await connect()
     await topics.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
     await topics.write([output("log", [b"old", b"kept", None], keys=[b"gone", b"quiet", b"gone"])])
@@ -128,14 +128,14 @@ async def test_compaction_keeps_the_latest_values_and_lets_deleted_keys_go(conne
         await topics.write([output("log", [turn] * 5, keys=numbers(5))])
     messages = (await contents(topics, "log"))[0]
     assert len(messages) < 60
-    assert {each.key: each.value for each in messages} == {b"quiet": b"kept"} | dict.fromkeys(
+    assert {record.key: record.value for record in messages} == {b"quiet": b"kept"} | dict.fromkeys(
         numbers(5), b"99"
     )
     assert (await topics.spans("log"))[TopicPartition("log", 0)].end == 503
 
 
 async def test_compaction_spares_what_a_group_has_yet_to_read(connect, monkeypatch):
-    monkeypatch.setattr(compaction, "RECENT", 20)
+    monkeypatch.setattr(compaction, "UNCOMPACTED_RECORDS", 20)
     topics = await connect()
     await topics.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
     await topics.move("slow", {TopicPartition("log", 0): 10})

@@ -1,8 +1,9 @@
-"""What the engine asks of topics. Kafka and the embedded log both keep it, under one test suite.
+"""The broker interface that the runtime uses. Kafka and the embedded broker implement it, under one test
+suite.
 
 Every call runs on the main loop and ends in bounded time, unless it says that it waits. When the broker
-cannot be reached, or the outcome is unknown, it raises `Unavailable`. What waiting cannot cure (a wrong
-password, a missing ACL) is a `RunError` that says which. Readers see committed records only.
+cannot be reached, or the outcome is unknown, it raises `Unavailable`. An error that a retry cannot fix (a
+wrong password, a missing ACL) is a `RunError` that names the cause. Readers see committed records only.
 """
 
 import asyncio
@@ -15,22 +16,22 @@ from tamis.errors import Unavailable
 from tamis.records import Headers, Message, Output, TopicPartition
 
 RECORD_OVERHEAD = 128
-"""Bytes set aside for the framing of a record that travels in a batch of its own."""
+"""Bytes reserved for the framing of a record that is sent in a batch of its own."""
 _HEADER_OVERHEAD = 10
 _CLOCK_SLACK_MS = 60_000
 
 
 class PartitionsLost(Unavailable):
-    """The partitions are another worker's now, or may be."""
+    """The partitions have been, or may have been, assigned to another worker."""
 
 
 @dataclass(slots=True)
 class Chunk:
     """Consecutive records of one partition.
 
-    `next_offset` is past any markers and aborted records that follow them, so a chunk may be empty.
-    `size` is about how many bytes the records hold, uncompressed. From a lease, `messages` may be
-    `Siftable`, and then each reading of them costs again.
+    `next_offset` is past any transaction markers and aborted records that follow them, so a chunk may be
+    empty. `size` is the approximate uncompressed size in bytes. From a `GroupSession`, `messages` may be
+    `Siftable`, and is then decoded again on every iteration.
     """
 
     tp: TopicPartition
@@ -40,7 +41,7 @@ class Chunk:
 
 
 class Span(NamedTuple):
-    """A partition's first offset, and the one after the last that can be read."""
+    """A partition's start offset, and the offset after its last readable record."""
 
     start: int
     end: int
@@ -48,7 +49,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class TopicInfo:
-    """A topic and its effective configuration, under Kafka's names."""
+    """A topic's partition count and effective configuration, with Kafka's config names."""
 
     name: str
     partitions: int
@@ -63,13 +64,13 @@ class TopicInfo:
         return int(self.config.get("max.message.bytes", 1_048_588)) - RECORD_OVERHEAD
 
     def misfits(self, output: Output) -> dict[int, str]:
-        """The records that this topic would refuse, by index, with the reason.
+        """Return the records that this topic would reject, by index, with the reason.
 
-        Sent anyway, one of them would fail the same transaction for ever.
+        If one were sent, it would fail every retry of its transaction.
         """
         if not output.values:
             return {}
-        earliest, latest = self._allowed_times()
+        earliest, latest = self._timestamp_range()
         largest = max(map(len, filter(None, output.values)), default=0)
         largest += max(map(len, filter(None, output.keys)), default=0)
         largest += max(output.header_sizes(), default=0)
@@ -98,16 +99,19 @@ class TopicInfo:
                 )
         return reasons
 
-    def _allowed_times(self) -> tuple[int, int]:
-        """-1 is Kafka's "no timestamp". The slack covers the time until the broker sees the record."""
-        never = 2**63 - 1
+    def _timestamp_range(self) -> tuple[int, int]:
+        """Return the lowest and highest timestamps that the topic accepts.
+
+        -1 is Kafka's "no timestamp". The slack covers the time until the broker sees the record.
+        """
+        unbounded = 2**63 - 1
         if self.config.get("message.timestamp.type") == "LogAppendTime":
-            return -1, never
+            return -1, unbounded
         now = now_ms()
-        either = self.config.get("message.timestamp.difference.max.ms", never)
-        before = int(self.config.get("message.timestamp.before.max.ms", either))
-        after = int(self.config.get("message.timestamp.after.max.ms", either))
-        return max(-1, now - before + min(_CLOCK_SLACK_MS, before // 2)), min(never, now + after)
+        difference = self.config.get("message.timestamp.difference.max.ms", unbounded)
+        before = int(self.config.get("message.timestamp.before.max.ms", difference))
+        after = int(self.config.get("message.timestamp.after.max.ms", difference))
+        return max(-1, now - before + min(_CLOCK_SLACK_MS, before // 2)), min(unbounded, now + after)
 
 
 def record_size(key: bytes | None, value: bytes | None, headers: Headers) -> int:
@@ -123,8 +127,10 @@ def _headers_size(headers: Headers) -> int:
 
 @dataclass(frozen=True)
 class Start:
-    """Where a group that never read a partition starts: `value` records from its beginning or end, or at
-    the offset `value`."""
+    """The start position for a partition that the group has never read.
+
+    It is `value` records from the partition's beginning or end, or the offset `value`.
+    """
 
     position: Literal["Beginning", "End", "Offset"] = "Beginning"
     value: int = 0
@@ -132,10 +138,13 @@ class Start:
 
 @dataclass(frozen=True)
 class Subscription:
-    """`sole_owner` gives every partition to one member; the others get empty leases and stand by.
+    """A consumer group's name, source topics and options.
 
-    `atomic` commits in transactions even where at-least-once is asked for. It is for outputs that say what is
-    done, such as state: written without their neighbours, they would make the next run skip those.
+    `sole_owner` assigns every partition to one member; the others get empty assignments and stand by.
+
+    `atomic` commits in transactions even when delivery is at-least-once. It is for outputs that record
+    progress, such as state: written without the rest of their commit, they would make the next run skip that
+    rest.
     """
 
     group: str
@@ -145,102 +154,115 @@ class Subscription:
 
 
 class GroupSession(Protocol):
-    """One span of owning some partitions, read from their committed offsets.
+    """Ownership of one assignment of partitions, which are read from their committed offsets.
 
-    After any error from `poll` or `commit` the lease is dead: release it, forget all uncommitted work and
-    take the next one. That is the one recovery path. `poll` and `commit` may overlap each other, but
-    neither overlaps itself.
+    After any error from `poll` or `commit` the session is unusable: release it, drop all uncommitted work and
+    open the next one. That is the only recovery path. `poll` and `commit` may overlap each other, but neither
+    overlaps itself.
     """
 
     positions: Mapping[TopicPartition, int]
-    """The partitions held, blocked ones too, and where reading began."""
+    """The start offset of each assigned partition, blocked ones included."""
     revoked: asyncio.Event
-    """Set when the group wants the partitions back. Commit finished work and release, within 10 seconds."""
+    """Set when a rebalance revokes the partitions. Commit finished work and release within 10 seconds."""
 
     @property
     def blocked(self) -> Mapping[TopicPartition, str]:
-        """Partitions that are not being read, and why: expired or deleted offsets, no leader, no broker."""
+        """Partitions that are not being read, with the reason: expired or deleted offsets, no leader, no
+        broker.
+        """
 
     async def poll(self, timeout: float) -> list[Chunk]:
-        """Returns as soon as there is something, or the lease is revoked. Safe to cancel.
+        """Return records as soon as there are any, or nothing on timeout or revocation. Safe to cancel.
 
-        What one call returns and what is fetched ahead are both bounded in bytes, whatever the lag, the
-        compression and the partition count. Not polling for a long time does not cost the membership.
+        The result and the prefetched data are both bounded in bytes, whatever the lag, the compression and
+        the partition count. A long gap between polls does not end the group membership.
         """
 
     def pause(self, tp: TopicPartition) -> None:
-        """`poll` returns nothing more for this partition until `resume`, and skips nothing."""
+        """Stop `poll` from returning this partition's records until `resume`. No record is skipped."""
 
     def resume(self, tp: TopicPartition) -> None: ...
 
     def rewind(self, tp: TopicPartition, offset: int) -> None:
-        """Have `poll` return this partition's records again, from an offset that it has passed."""
+        """Seek back to an offset, so that `poll` returns the partition's records again from there."""
 
     def ends(self) -> Mapping[TopicPartition, int]:
-        """The readable end of each partition as last heard, paused ones too. No I/O."""
+        """Return the last known readable end offset of each partition, paused ones included. No I/O."""
 
     def stale_partitions(self) -> Set[TopicPartition]:
-        """The partitions whose ends are old news, as after a freeze. They may have records waiting."""
+        """Return the partitions whose end offset is stale, as after a process pause. They may have more
+        records.
+        """
 
     async def pack(self, output: Output) -> Output:
-        """Something to `commit` in place of this output, which may be its records as they go on the wire.
+        """Return an equivalent output for `commit`, which may hold the records already encoded for the wire.
 
-        Packed while they are still in the processor's cache, they cost less, and their objects are freed in
-        the order in which they were made, which keeps the heap quick for the next batch.
+        Encoding is cheaper while the records are still in the CPU cache. Their objects are also freed in
+        allocation order, which keeps allocation fast for the next batch.
         """
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
-        """Publish the outputs and store the next offsets to read: all or nothing, and only while the
-        partitions are still ours, also when `positions` is empty.
+        """Publish the outputs and commit the next offsets to read, atomically.
 
-        At least once, the outputs are durable before the offsets are stored. On Kafka readers see the
-        outputs a moment after this returns; `spans(settled=True)` covers them at once. A lease that reads
-        no partition cannot be fenced, so it cannot publish.
+        The commit is fenced: it succeeds only while this session owns its partitions, even when `positions`
+        is empty. With at-least-once delivery it is not atomic, but the outputs are durable before the offsets
+        are committed.
+
+        On Kafka, readers see the outputs a moment after this returns; `spans(settled=True)` covers them at
+        once. A session that reads no partition cannot be fenced, so it cannot publish.
         """
 
     async def release(self) -> None:
-        """Never raises."""
+        """End the session. Never raises."""
 
 
 class GroupMember(Protocol):
+    """A worker's membership of a consumer group, which spans successive sessions."""
+
     async def session(self) -> GroupSession:
-        """Waits for an assignment and for the last owner's open transaction to end. Safe to cancel."""
+        """Wait for an assignment, and for the previous owner's open transaction to end. Safe to cancel."""
 
     async def leave(self) -> None:
-        """Hand the partitions over at once. Never raises."""
+        """Leave the group, so that the partitions are reassigned at once. Never raises."""
 
 
 class Broker(Protocol):
+    """Topic administration, reads and writes outside a group, and consumer groups."""
+
     async def names(self) -> set[str]: ...
 
     async def describe(self, topic: str) -> TopicInfo | None:
-        """None if it does not exist. Never creates it."""
+        """Return the topic's metadata, or None if it does not exist. Never creates it."""
 
     async def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
-        """False if it was there already. Either way `describe` finds it afterwards."""
+        """Create a topic, or return False if it exists. Either way `describe` finds it afterwards."""
 
     async def delete(self, topic: str) -> None: ...
 
     async def spans(self, topic: str, *, settled: bool = False) -> dict[TopicPartition, Span]:
-        """With `settled` the ends lie past transactions that are still open, so that a `read` up to them
-        waits those out and misses no committed record. Restoring state needs that."""
+        """Return each partition's start and end offsets.
+
+        With `settled` the ends lie past open transactions, so that a `read` up to them waits for those and
+        misses no committed record. Restoring state needs that.
+        """
 
     async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
-        """The first offset at or after a time, else the end."""
+        """Return each partition's first offset at or after a timestamp, or else its end offset."""
 
     def read(
         self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
     ) -> AsyncGenerator[Chunk, None]:
-        """Read outside any group, up to `ends` or for ever. A start that retention has passed moves up."""
+        """Read outside any group, up to `ends` or for ever. Offsets that retention has deleted are skipped."""
 
     async def write(self, outputs: Sequence[Output]) -> None:
         """Publish outside any group, durably and in order."""
 
     async def join(self, subscription: Subscription) -> GroupMember:
-        """The source topics exist. Partitions that are added later revoke the lease."""
+        """Join a consumer group. The source topics must exist. Adding partitions to one revokes the session."""
 
     async def offsets(self, group: str) -> dict[TopicPartition, int]:
-        """The group's committed offsets."""
+        """Return the group's committed offsets."""
 
     async def is_running(self, group: str) -> bool: ...
 
@@ -248,11 +270,11 @@ class Broker(Protocol):
         """Set a stopped group's offsets. Raises RunError while it runs."""
 
     async def forget(self, group: str) -> None:
-        """Make a stopped group new again: no offsets, no mark. Raises RunError while it runs."""
+        """Delete a stopped group's offsets and marks. Raises RunError while it runs."""
 
     async def close(self) -> None: ...
 
 
 def marks_topic(group: str) -> str:
-    """The compacted topic that tells a group whose offsets expired from a new one."""
+    """Name the compacted topic that distinguishes a group whose offsets expired from a new group."""
     return f"{group}.marks"

@@ -1,4 +1,4 @@
-"""Kafka's rules for names, partitions and starting points, which the embedded topics keep too."""
+"""Kafka's rules for topic names, partitioning and start offsets, shared by all brokers."""
 
 import re
 from collections.abc import Sequence
@@ -27,12 +27,12 @@ def check_name(topic: str) -> None:
 
 
 def partitions_of(output: Output, count: int) -> list[int]:
-    """The partition of each record, in a topic that has `count` of them."""
+    """Return each record's partition, in a topic with `count` partitions."""
     if output.partition is not None or count == 1:
         return [output.partition or 0] * len(output.keys)
     keys: Sequence[Any] = output.keys
     if all(keys):
-        return [(each & 0x7FFFFFFF) % count for each in map(murmurhash2, keys, repeat(_JAVA_SEED))]
+        return [(key_hash & 0x7FFFFFFF) % count for key_hash in map(murmurhash2, keys, repeat(_JAVA_SEED))]
     return [
         (lane if key is None else murmurhash2(key, _JAVA_SEED) & 0x7FFFFFFF) % count
         for key, lane in zip(keys, output.lanes)
@@ -40,7 +40,7 @@ def partitions_of(output: Output, count: int) -> list[int]:
 
 
 def first_offset(start: Start, span: Span) -> int:
-    """Where a new group starts, kept inside what the partition holds."""
+    """Return a new group's start offset, clamped to the partition's range."""
     wanted = {
         "Beginning": span.start + start.value,
         "End": span.end - start.value,

@@ -1,6 +1,6 @@
-"""Topics in one SQLite file, for machines without a broker."""
+"""The embedded broker: topics in one SQLite file, for machines without Kafka."""
 
+from tamis.topics.embedded.broker import EmbeddedBroker
 from tamis.topics.embedded.store import remove
-from tamis.topics.embedded.topics import EmbeddedBroker
 
 __all__ = ["EmbeddedBroker", "remove"]

@@ -1,39 +1,43 @@
-"""Keeps a compacted partition near the size of its live keys."""
+"""Log compaction, which keeps a compacted partition near the size of its live keys."""
 
 from collections.abc import Mapping
 from sqlite3 import Connection
 
 from tamis.durations import now_ms
 
-RECENT = 10_000
-"""The last records of a partition stay as they are, so that a reader who keeps up sees every one."""
-_TOMBSTONE_MS = 60_000
+UNCOMPACTED_RECORDS = 10_000
+"""How many of a partition's newest records are never compacted, so that a reader that keeps up sees all."""
+_DELETE_RETENTION_MS = 60_000
 
 
-def compact(db: Connection, part: int, config: Mapping[str, str]) -> None:
-    """Drop replaced values and old tombstones, but nothing that a group has yet to read.
+def compact(db: Connection, partition_id: int, config: Mapping[str, str]) -> None:
+    """Delete superseded values and old tombstones, except at offsets that a group has yet to read.
 
-    A pass reads the whole partition, so the next is due only once it has grown by a quarter. Tombstones go
-    when they lie below the horizon, which an earlier pass set at least `delete.retention.ms` ago.
+    A pass scans the whole partition, so the next one runs only after it has grown by a quarter. Tombstones
+    are deleted below the `horizon` offset, which an earlier pass set at least `delete.retention.ms` ago.
     """
     query = "SELECT next, compact_at, horizon, horizon_time FROM partitions WHERE id = ?"
-    end, due, horizon, horizon_time = db.execute(query, (part,)).fetchone()
-    if end < max(due, 2 * RECENT):
+    end, compact_at, horizon, horizon_time = db.execute(query, (partition_id,)).fetchone()
+    if end < max(compact_at, 2 * UNCOMPACTED_RECORDS):
         return
-    (slowest,) = db.execute("SELECT min(position) FROM offsets WHERE part = ?", (part,)).fetchone()
-    below = end - RECENT if slowest is None else min(end - RECENT, slowest)
+    (min_committed,) = db.execute(
+        "SELECT min(position) FROM offsets WHERE part = ?", (partition_id,)
+    ).fetchone()
+    below = (
+        end - UNCOMPACTED_RECORDS if min_committed is None else min(end - UNCOMPACTED_RECORDS, min_committed)
+    )
     db.execute(
         """DELETE FROM records WHERE part = :part AND position < :below AND position NOT IN
             (SELECT max(position) FROM records WHERE part = :part AND position < :below GROUP BY key)""",
-        {"part": part, "below": below},
+        {"part": partition_id, "below": below},
     )
     now = now_ms()
-    if now - horizon_time >= int(config.get("delete.retention.ms", _TOMBSTONE_MS)):
+    if now - horizon_time >= int(config.get("delete.retention.ms", _DELETE_RETENTION_MS)):
         query = "DELETE FROM records WHERE part = ? AND position < ? AND value IS NULL"
-        db.execute(query, (part, min(horizon, below)))
+        db.execute(query, (partition_id, min(horizon, below)))
         horizon, horizon_time = below, now
-    (kept,) = db.execute("SELECT count(*) FROM records WHERE part = ?", (part,)).fetchone()
+    (kept,) = db.execute("SELECT count(*) FROM records WHERE part = ?", (partition_id,)).fetchone()
     db.execute(
         "UPDATE partitions SET compact_at = ?, horizon = ?, horizon_time = ? WHERE id = ?",
-        (end + max(kept // 4, RECENT), horizon, horizon_time, part),
+        (end + max(kept // 4, UNCOMPACTED_RECORDS), horizon, horizon_time, partition_id),
     )

@@ -1,4 +1,4 @@
-"""A group on embedded topics: one member, which owns every partition."""
+"""Consumer groups on the embedded broker. A group has one member, which owns every partition."""
 
 import asyncio
 from collections.abc import Mapping, Sequence, Set
@@ -8,13 +8,15 @@ from typing import TextIO
 from tamis.records import Output, TopicPartition
 from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription
 from tamis.topics.embedded import log
-from tamis.topics.embedded.reader import Reader
-from tamis.topics.embedded.store import Store
+from tamis.topics.embedded.reader import LogReader
+from tamis.topics.embedded.store import SqliteStore
 from tamis.topics.rules import first_offset
 
 
 class EmbeddedSession:
-    def __init__(self, store: Store, group: str, reader: Reader) -> None:
+    """A `GroupSession` whose commit is one SQLite transaction."""
+
+    def __init__(self, store: SqliteStore, group: str, reader: LogReader) -> None:
         self.positions: Mapping[TopicPartition, int] = dict(reader.positions)
         self.blocked: Mapping[TopicPartition, str] = {
             tp: f"group {group} is at offset {offset} of {tp}, past its end; "
@@ -31,7 +33,7 @@ class EmbeddedSession:
             del reader.positions[tp]
 
     async def poll(self, timeout: float) -> list[Chunk]:
-        self._check_held()
+        self._check_not_released()
         return await self._reader.poll(timeout)
 
     def pause(self, tp: TopicPartition) -> None:
@@ -47,32 +49,34 @@ class EmbeddedSession:
         return self._reader.ends
 
     def stale_partitions(self) -> Set[TopicPartition]:
-        return set()  # every poll reads the ends
+        return set()  # every poll reads the end offsets
 
     async def pack(self, output: Output) -> Output:
         return output
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
-        self._check_held()
+        self._check_not_released()
         await self._store.write(self._commit, outputs, dict(positions))
 
     def _commit(
         self, db: Connection, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]
     ) -> None:
-        self._reader.check(db)
+        self._reader.current_partitions(db)
         log.append(db, outputs)
         log.store_offsets(db, self._group, positions)
 
     async def release(self) -> None:
         self._released = True
 
-    def _check_held(self) -> None:
+    def _check_not_released(self) -> None:
         if self._released:
             raise PartitionsLost(f"the partitions of group {self._group} were given up")
 
 
 class EmbeddedMember:
-    def __init__(self, store: Store, subscription: Subscription, lock: TextIO) -> None:
+    """The only member of a group. It holds the group's file lock until it leaves."""
+
+    def __init__(self, store: SqliteStore, subscription: Subscription, lock: TextIO) -> None:
         self._store = store
         self._subscription = subscription
         self._lock = lock
@@ -81,15 +85,18 @@ class EmbeddedMember:
     async def session(self) -> EmbeddedSession:
         if self._session:
             await self._session.release()
-        partitions, starts = await self._store.write(self._take_over)
-        reader = Reader(self._store, partitions, starts)
+        partitions, starts = await self._store.write(self._load_start_offsets)
+        reader = LogReader(self._store, partitions, starts)
         self._session = EmbeddedSession(self._store, self._subscription.group, reader)
         return self._session
 
-    def _take_over(
+    def _load_start_offsets(
         self, db: Connection
     ) -> tuple[dict[TopicPartition, log.Partition], dict[TopicPartition, int]]:
-        """A new group's starting points are stored at once, so that a restart skips nothing."""
+        """Return the source partitions and their start offsets.
+
+        A new group's start offsets are committed at once, so that a restart skips nothing.
+        """
         group, sources = self._subscription.group, self._subscription.sources
         partitions = log.partitions(db, *sources)
         committed = log.offsets(db, group)
@@ -105,5 +112,5 @@ class EmbeddedMember:
             return
         if self._session:
             await self._session.release()
-        await self._store.settle()
+        await self._store.flush()
         self._lock.close()

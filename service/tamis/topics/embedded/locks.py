@@ -1,4 +1,4 @@
-"""One running member per group, by a file lock that the system drops when its process dies."""
+"""File locks that allow one running member per group. The OS releases a lock when its process dies."""
 
 import asyncio
 import fcntl
@@ -20,7 +20,7 @@ def lock_file(data_folder: Path, group: str) -> Path:
 
 
 def try_lock(path: Path, kind: int) -> TextIO | None:
-    """The open file that holds the lock until it is closed, or None if someone else holds it."""
+    """Return an open file that holds the lock until it is closed, or None if the lock is taken."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("a")
     try:
@@ -38,7 +38,7 @@ def is_locked(data_folder: Path, group: str) -> bool:
 
 
 async def lock(data_folder: Path, group: str) -> TextIO:
-    """Tries a few times, because `is_locked` takes the lock for an instant."""
+    """Take a group's exclusive lock. Retries a few times, because `is_locked` holds the lock briefly."""
     for _ in range(_ATTEMPTS):
         if file := try_lock(lock_file(data_folder, group), fcntl.LOCK_EX):
             file.truncate(0)

@@ -1,4 +1,4 @@
-"""The statements that keep topics, records and offsets. Each function runs inside one transaction."""
+"""SQL statements for topics, records and offsets. Each function runs inside the caller's transaction."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _decode_headers = msgspec.msgpack.Decoder(list[tuple[bytes, bytes | None]]).deco
 
 
 class Partition(NamedTuple):
-    """A topic that is deleted and made again gets new ids."""
+    """A partition's row id and end offset. A topic that is deleted and recreated gets new ids."""
 
     id: int
     end: int
@@ -53,7 +53,9 @@ def partitions(db: Connection, *topics: str) -> dict[TopicPartition, Partition]:
         query = "SELECT number, id, next FROM partitions WHERE topic = ? ORDER BY number"
         if not (rows := db.execute(query, (topic,)).fetchall()):
             raise Unavailable(f"topic {topic} does not exist")
-        found |= {TopicPartition(topic, number): Partition(part, end) for number, part, end in rows}
+        found |= {
+            TopicPartition(topic, number): Partition(partition_id, end) for number, partition_id, end in rows
+        }
     return found
 
 
@@ -67,29 +69,31 @@ def locate(db: Connection, wanted: Sequence[TopicPartition]) -> dict[TopicPartit
 def offsets_at(db: Connection, topic: str, timestamp: int) -> dict[TopicPartition, int]:
     query = "SELECT position FROM records WHERE part = ? AND timestamp >= ? ORDER BY position LIMIT 1"
     return {
-        tp: (db.execute(query, (part, timestamp)).fetchone() or (end,))[0]
-        for tp, (part, end) in partitions(db, topic).items()
+        tp: (db.execute(query, (partition_id, timestamp)).fetchone() or (end,))[0]
+        for tp, (partition_id, end) in partitions(db, topic).items()
     }
 
 
 def read(db: Connection, ranges: Sequence[tuple[TopicPartition, int, int, int]]) -> list[Chunk]:
-    """Take from each (place, partition id, start, end) in turn, until about a megabyte is read."""
+    """Read each (tp, partition id, start, end) range in order, up to about a megabyte in total."""
     query = """SELECT key, value, headers, timestamp, position FROM records
         WHERE part = ? AND position >= ? AND position < ? ORDER BY position"""
     chunks: list[Chunk] = []
-    room = _READ_BYTES
-    for tp, part, start, end in ranges:
+    bytes_left = _READ_BYTES
+    for tp, partition_id, start, end in ranges:
         messages: list[Message] = []
         size = 0
-        rows = db.execute(query, (part, start, end))
+        rows = db.execute(query, (partition_id, start, end))
         for key, value, headers, timestamp, offset in rows:
-            messages.append(PlainMessage(key, value, _unpack(headers) if headers else [], timestamp, offset))
+            messages.append(
+                PlainMessage(key, value, _unpack_headers(headers) if headers else [], timestamp, offset)
+            )
             size += len(key or b"") + len(value or b"") + len(headers or b"") + _ROW_BYTES
-            if size >= room:
+            if size >= bytes_left:
                 rows.close()
                 return [*chunks, Chunk(tp, messages, offset + 1, size)]
         chunks.append(Chunk(tp, messages, end, size))
-        room -= size
+        bytes_left -= size
     return chunks
 
 
@@ -115,7 +119,7 @@ def _append(db: Connection, output: Output) -> None:
     for number, timestamp, key, headers, value in zip(
         partitions_of(output, info.partitions), timestamps, output.keys, output.headers, output.values
     ):
-        rows.append((before[number].id, ends[number], timestamp, key, _pack(headers), value))
+        rows.append((before[number].id, ends[number], timestamp, key, _pack_headers(headers), value))
         ends[number] += 1
     db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
     for partition, end in zip(before, ends):
@@ -125,13 +129,13 @@ def _append(db: Connection, output: Output) -> None:
                 compact(db, partition.id, info.config)
 
 
-def _pack(headers: Headers) -> bytes | None:
+def _pack_headers(headers: Headers) -> bytes | None:
     if not headers:
         return None
     return msgspec.msgpack.encode([(name.encode(errors="surrogateescape"), value) for name, value in headers])
 
 
-def _unpack(headers: bytes) -> Headers:
+def _unpack_headers(headers: bytes) -> Headers:
     return [(name.decode(errors="surrogateescape"), value) for name, value in _decode_headers(headers)]
 
 
@@ -141,7 +145,9 @@ def offsets(db: Connection, group: str) -> dict[TopicPartition, int]:
 
 
 def store_offsets(db: Connection, group: str, positions: Mapping[TopicPartition, int]) -> None:
-    rows = [(part, group, positions[tp]) for tp, (part, _) in locate(db, list(positions)).items()]
+    rows = [
+        (partition_id, group, positions[tp]) for tp, (partition_id, _) in locate(db, list(positions)).items()
+    ]
     db.executemany("INSERT OR REPLACE INTO offsets VALUES (?, ?, ?)", rows)
 
 

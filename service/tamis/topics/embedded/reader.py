@@ -1,4 +1,4 @@
-"""Follows some partitions of the embedded log."""
+"""Polling partitions of the embedded log."""
 
 import time
 from collections.abc import Mapping
@@ -8,18 +8,21 @@ from tamis.errors import Unavailable
 from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk
 from tamis.topics.embedded import log
-from tamis.topics.embedded.store import Store
+from tamis.topics.embedded.store import SqliteStore
 
-_SHORTEST_DOZE = 0.002
-_LONGEST_DOZE = 0.1
+_MIN_BACKOFF_SECONDS = 0.002
+_MAX_BACKOFF_SECONDS = 0.1
 
 
-class Reader:
-    """Reads nothing ahead, and moves its positions only as it returns, so `poll` is safe to cancel."""
+class LogReader:
+    """Reads a set of partitions round-robin, with backoff while they are idle.
+
+    It does not prefetch, and advances its positions only as it returns, so `poll` is safe to cancel.
+    """
 
     def __init__(
         self,
-        store: Store,
+        store: SqliteStore,
         partitions: Mapping[TopicPartition, log.Partition],
         starts: Mapping[TopicPartition, int],
         stops: Mapping[TopicPartition, int] | None = None,
@@ -30,13 +33,13 @@ class Reader:
         self._store = store
         self._ids = {tp: partition.id for tp, partition in partitions.items()}
         self._stops = stops or {}
-        self._doze = _SHORTEST_DOZE
+        self._backoff = _MIN_BACKOFF_SECONDS
 
     async def poll(self, timeout: float) -> list[Chunk]:
         deadline = time.monotonic() + timeout
         while not (chunks := await self._read()) and (left := deadline - time.monotonic()) > 0:
-            await self._store.doze(min(left, self._doze))
-            self._doze = min(2 * self._doze, _LONGEST_DOZE)
+            await self._store.wait_for_write(min(left, self._backoff))
+            self._backoff = min(2 * self._backoff, _MAX_BACKOFF_SECONDS)
         return chunks
 
     async def _read(self) -> list[Chunk]:
@@ -44,15 +47,15 @@ class Reader:
         self.ends, chunks = await self._store.read(self._select, wanted)
         chunks = [chunk for chunk in chunks if chunk.tp not in self.paused]
         for chunk in chunks:
-            del self.positions[chunk.tp]  # it goes last, so that every partition has its turn
+            del self.positions[chunk.tp]  # move it to the end, for round-robin order
             self.positions[chunk.tp] = chunk.next_offset
-            self._doze = _SHORTEST_DOZE
+            self._backoff = _MIN_BACKOFF_SECONDS
         return chunks
 
     def _select(
         self, db: Connection, wanted: Mapping[TopicPartition, int]
     ) -> tuple[dict[TopicPartition, int], list[Chunk]]:
-        ends = {tp: partition.end for tp, partition in self.check(db).items()}
+        ends = {tp: partition.end for tp, partition in self.current_partitions(db).items()}
         ranges = [
             (tp, self._ids[tp], start, end)
             for tp, start in wanted.items()
@@ -60,10 +63,10 @@ class Reader:
         ]
         return ends, log.read(db, ranges)
 
-    def check(self, db: Connection) -> dict[TopicPartition, log.Partition]:
-        """The partitions as they are now, provided that they are still the same ones."""
-        now = log.partitions(db, *(tp.topic for tp in self._ids))
-        for tp, part in self._ids.items():
-            if tp not in now or now[tp].id != part:
+    def current_partitions(self, db: Connection) -> dict[TopicPartition, log.Partition]:
+        """Return the partitions with their current ends. Raises Unavailable if a topic was recreated."""
+        current = log.partitions(db, *(tp.topic for tp in self._ids))
+        for tp, partition_id in self._ids.items():
+            if tp not in current or current[tp].id != partition_id:
                 raise Unavailable(f"topic {tp.topic} was deleted and made again")
-        return {tp: now[tp] for tp in self._ids}
+        return {tp: current[tp] for tp in self._ids}

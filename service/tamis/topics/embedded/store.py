@@ -1,4 +1,4 @@
-"""The SQLite file: its format, and the threads that keep it off the event loop."""
+"""The SQLite file: its schema, and the threads that keep its I/O off the event loop."""
 
 import asyncio
 import contextlib
@@ -35,13 +35,13 @@ _TABLES = (
 )
 
 
-class Store:
-    """Each call is one transaction. Reads have their own thread, so they never wait for a write."""
+class SqliteStore:
+    """Runs each call as one SQLite transaction. Reads have their own thread, so they never wait for a write."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._reader = _Session(folder / FILE_NAME, "BEGIN")
-        self._writer = _Session(folder / FILE_NAME, "BEGIN IMMEDIATE")
+        self._reader = _ConnectionThread(folder / FILE_NAME, "BEGIN")
+        self._writer = _ConnectionThread(folder / FILE_NAME, "BEGIN IMMEDIATE")
         self._written = asyncio.Event()
 
     async def read(
@@ -52,18 +52,18 @@ class Store:
     async def write(
         self, work: Callable[Concatenate[sqlite3.Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Writes run in the order of their calls. One that has begun ends, even if it is cancelled."""
+        """Run a write transaction, in call order. Once begun, it completes even if the caller is cancelled."""
         result = await self._writer.run(lambda db: work(db, *args, **kwargs))
         self._written.set()
         self._written = asyncio.Event()
         return result
 
-    async def settle(self) -> None:
-        """Wait for the writes that are under way."""
+    async def flush(self) -> None:
+        """Wait for the pending writes."""
         await self._writer.in_thread(lambda: None)
 
-    async def doze(self, seconds: float) -> None:
-        """Sleep, but wake when this process writes."""
+    async def wait_for_write(self, seconds: float) -> None:
+        """Wait until this store writes, or for `seconds` at most."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._written.wait()
@@ -73,8 +73,8 @@ class Store:
         await self._writer.close()
 
 
-class _Session:
-    """A connection and the thread that uses it."""
+class _ConnectionThread:
+    """A SQLite connection and the thread that uses it."""
 
     def __init__(self, path: Path, begin: str) -> None:
         self._path = path
@@ -89,11 +89,11 @@ class _Session:
         try:
             return await self.in_thread(lambda: self._transact(work))
         except (sqlite3.DatabaseError, OSError) as error:
-            passing = getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+            retriable = getattr(error, "sqlite_errorcode", 0) & 0xFF in (
                 sqlite3.SQLITE_BUSY,
                 sqlite3.SQLITE_FULL,
             )
-            kind = Unavailable if passing else RunError
+            kind = Unavailable if retriable else RunError
             raise kind(f"cannot use the embedded topics in {self._path}: {error}") from error
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
@@ -114,9 +114,9 @@ def _connect(path: Path) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:
-        # SQLite does not wait for a busy file while it changes the journal mode, so openers take turns.
-        with path.with_suffix(".lock").open("a") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        # SQLite does not wait for a busy file while it changes the journal mode, so opening takes a lock.
+        with path.with_suffix(".lock").open("a") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
             _prepare(db, path)
     except BaseException:
         db.close()
@@ -139,11 +139,11 @@ def _prepare(db: sqlite3.Connection, path: Path) -> None:
 
 
 def remove(data_folder: Path) -> None:
-    """Delete every embedded topic and offset. Refuses while a group runs."""
+    """Delete every embedded topic and offset. Raises RunError while a group is running."""
     with contextlib.ExitStack() as held:
         for path in locks.lock_folder(data_folder).glob("*"):
             if not (file := locks.try_lock(path, fcntl.LOCK_EX)):
                 raise RunError(f"group {path.read_text()} is running in {data_folder}; stop it first")
             held.enter_context(file)
-        for ending in ("", "-wal", "-shm"):
-            (data_folder / (FILE_NAME + ending)).unlink(missing_ok=True)
+        for suffix in ("", "-wal", "-shm"):
+            (data_folder / (FILE_NAME + suffix)).unlink(missing_ok=True)

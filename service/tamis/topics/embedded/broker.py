@@ -1,4 +1,4 @@
-"""The topics contract on the embedded log."""
+"""The `Broker` implementation on SQLite."""
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
@@ -8,23 +8,26 @@ from tamis.records import Output, TopicPartition
 from tamis.topics.contract import Chunk, Span, Subscription, TopicInfo
 from tamis.topics.embedded import locks, log
 from tamis.topics.embedded.group import EmbeddedMember
-from tamis.topics.embedded.reader import Reader
-from tamis.topics.embedded.store import Store
+from tamis.topics.embedded.reader import LogReader
+from tamis.topics.embedded.store import SqliteStore
 from tamis.topics.rules import check_name
 
 
 class EmbeddedBroker:
-    """Records stay until their topic is deleted or compacted: there is no retention."""
+    """A broker whose topics are stored in a local SQLite file.
 
-    def __init__(self, store: Store) -> None:
+    There is no retention: records stay until their topic is deleted or compacted.
+    """
+
+    def __init__(self, store: SqliteStore) -> None:
         self._store = store
         self._members: list[EmbeddedMember] = []
 
     @classmethod
     async def open(cls, data_folder: Path) -> Self:
-        topics = cls(Store(data_folder))
-        await topics.names()  # refuses an unknown format now, not at the first record
-        return topics
+        broker = cls(SqliteStore(data_folder))
+        await broker.names()  # rejects an unknown file format now, not at the first record
+        return broker
 
     async def names(self) -> set[str]:
         return await self._store.read(log.names)
@@ -50,7 +53,7 @@ class EmbeddedBroker:
     async def read(
         self, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int] | None = None
     ) -> AsyncGenerator[Chunk, None]:
-        reader = Reader(self._store, await self._store.read(log.locate, list(starts)), starts, ends)
+        reader = LogReader(self._store, await self._store.read(log.locate, list(starts)), starts, ends)
         while ends is None or any(offset < ends[tp] for tp, offset in reader.positions.items()):
             for chunk in await reader.poll(60):
                 yield chunk
