@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tamis.cli import main
 from tamis.kafka import wire
-from tamis.kafka.connection import Connection
+from tamis.kafka.connection import BrokerConnection
 from tamis.kafka.membership import Generation
 from tamis.kafka.session import KafkaSession
 from tamis.topics.embedded import group, log
@@ -42,19 +42,19 @@ def spring(point, group_name, address=""):
 
 
 def trap_kafka():
-    ask, commit = Connection.ask, KafkaSession.commit
+    request, commit = BrokerConnection.request, KafkaSession.commit
 
-    async def trapped_ask(connection, api, *fields, **options):
+    async def trapped_request(connection, api, *fields, **options):
         # A heartbeat would tell a woken worker that it is out, and the broker's fence would go untested.
         while api is wire.HEARTBEAT and fields[0] in woken:
             await asyncio.sleep(0.05)
         if not (step := STEPS.get(api.key)) or not committing.get():
-            return await ask(connection, api, *fields, **options)
+            return await request(connection, api, *fields, **options)
         where = committing.get(), connection.address
         spring(f"before-{step}", *where)
         await asyncio.sleep(0)  # the loop reads its clock again
         asyncio.get_running_loop().call_soon(spring, f"during-{step}", *where)
-        answer = await ask(connection, api, *fields, **options)
+        answer = await request(connection, api, *fields, **options)
         spring(f"after-{step}", *where)
         return answer
 
@@ -66,7 +66,7 @@ def trap_kafka():
             woken.discard(committing.get())
             committing.reset(token)
 
-    Connection.ask, KafkaSession.commit = trapped_ask, watched_commit
+    BrokerConnection.request, KafkaSession.commit = trapped_request, watched_commit
 
 
 def trap_embedded():

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from tamis.kafka import wire
-from tamis.kafka.refusals import Code
+from tamis.kafka.errors import Code
 from tamis.records import TopicPartition
 from tests.chaos import faults
 from tests.chaos.link import LinkedCluster
@@ -55,7 +55,7 @@ def test_only_a_partitions_leader_serves_a_fetch(job):
 
     async def ask_each_broker(topics):
         brokers = (await topics._cluster.metadata([])).brokers.values()
-        return [(await topics._cluster.ask(each, *request))[1][0].error for each in brokers]
+        return [(await topics._cluster.request(each, *request))[1][0].error for each in brokers]
 
     refusals = [0, *[Code.NOT_LEADER_OR_FOLLOWER] * 2]
     eventually(lambda: sorted(job.on_topics(ask_each_broker)) == refusals, "two of three to refuse")

@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 from tamis.errors import RunError
 from tamis.kafka import batches, decoding, encoding, library, unread
-from tamis.kafka.batches import CODECS, CONTROL, CRC_END, HEADER, TRANSACTIONAL, Expander
+from tamis.kafka.batches import CODECS, CONTROL, CRC_END, HEADER, TRANSACTIONAL, Decompressor
 from tamis.records import TopicPartition
 from tamis.topics.rules import partitions_of
 from tests.support.topics import TIME, fields, numbers, output
 
 PLACE = TopicPartition("t", 0)
-STAMP = encoding.Stamp(False, 7, 0, 0)
+STAMP = encoding.ProducerFields(False, 7, 0, 0)
 blobs = st.none() | st.binary(max_size=200)
 any_names = st.binary(max_size=4).map(lambda name: name.decode(errors="surrogateescape"))
 
@@ -28,8 +28,8 @@ def records(names, earliest):
 
 def batch(base, values, *, producer=7, attributes=0, key=None, name="h", codec=0):
     count = len(values)
-    columns = encoding.Columns([TIME] * count, [key] * count, values, [[(name, None)]] * count)
-    data, _ = encoding.plain_batch(columns, 2**30)
+    columns = encoding.RecordColumns([TIME] * count, [key] * count, values, [[(name, None)]] * count)
+    data, _ = encoding.python_batch(columns, 2**30)
     struct.pack_into(">q", data, 0, base)
     struct.pack_into(">h", data, CRC_END, attributes)
     return sealed(encoding._compressed(data, codec) if codec else data, producer)
@@ -37,7 +37,7 @@ def batch(base, values, *, producer=7, attributes=0, key=None, name="h", codec=0
 
 def sealed(data, producer=7):
     transactional = bool(data[CRC_END + 1] & TRANSACTIONAL)
-    encoding.stamped(data, STAMP._replace(producer_id=producer, transactional=transactional))
+    encoding.finalize_batch(data, STAMP._replace(producer_id=producer, transactional=transactional))
     return data
 
 
@@ -47,8 +47,8 @@ def marker(base, producer, *, commit):
 
 
 def decode(*parts, offset=0, aborted=()):
-    data, _ = decoding.whole_batches(PLACE, offset, memoryview(b"".join(parts)))
-    return decoding.chunks(PLACE, offset, data, list(aborted), Expander())
+    data, _ = decoding.complete_batches(PLACE, offset, memoryview(b"".join(parts)))
+    return decoding.chunks(PLACE, offset, data, list(aborted), Decompressor())
 
 
 def seen(chunks):
@@ -69,18 +69,18 @@ def test_partitions_are_those_of_a_plain_murmur2(key, count):
 
 @given(records(st.text(max_size=4), 0), st.integers(1, 2000))
 def test_the_compiled_and_plain_codecs_agree(rows, limit):
-    columns = encoding.Columns(*zip(*rows))
+    columns = encoding.RecordColumns(*zip(*rows))
     data, taken = encoding.compiled_batch(columns, limit)
-    assert (data, taken) == encoding.plain_batch(columns, limit)
+    assert (data, taken) == encoding.python_batch(columns, limit)
     compiled = [(*fields(each), each.offset) for each in library.DefaultRecordBatch(data)]
-    assert compiled == list(unread.plain_records(data))
+    assert compiled == list(unread.python_records(data))
 
 
 @given(records(any_names, -1), st.integers(1, 2000), st.sampled_from(sorted(CODECS.values())))
 def test_any_records_survive_batching(rows, limit, codec):
     found = []
-    for data in encoding.batches(encoding.Columns(*zip(*rows)), codec, limit):
-        count = encoding.stamped(data, STAMP._replace(sequence=len(found)))
+    for data in encoding.batches(encoding.RecordColumns(*zip(*rows)), codec, limit):
+        count = encoding.finalize_batch(data, STAMP._replace(sequence=len(found)))
         assert HEADER.unpack_from(data)[-4:] == (*STAMP[1:3], len(found), count)
         assert len(data) <= limit or count == 1
         found += (fields(message) for chunk in decode(data) for message in chunk.messages)
@@ -93,8 +93,8 @@ def test_sequence_numbers_go_round_to_zero():
 
 @given(records(st.text(max_size=4), 0))
 def test_a_batch_stamped_afterwards_is_the_one_that_the_library_builds(rows):
-    (late,) = encoding.batches(encoding.Columns(*zip(*rows)), 0, 2**20)
-    encoding.stamped(late, STAMP)
+    (late,) = encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, 2**20)
+    encoding.finalize_batch(late, STAMP)
     builder = library.DefaultRecordBatchBuilder(batches.MAGIC, 0, *STAMP, 2**20)
     for number, row in enumerate(rows):
         builder.append(number, *row)
@@ -151,7 +151,7 @@ def test_a_highly_compressed_batch_comes_a_little_at_a_time(name):
 
 @pytest.mark.parametrize("codec", ["gzip", "lz4", "zstd"])
 def test_a_batch_that_expands_past_the_limit_is_refused(monkeypatch, codec):
-    monkeypatch.setattr(batches, "LARGEST_EXPANDED", 1 << 20)
+    monkeypatch.setattr(batches, "MAX_DECOMPRESSED_BYTES", 1 << 20)
     with pytest.raises(RunError, match="over 1 MiB"):
         list(decode(batch(0, [bytes(2 << 20)], codec=CODECS[codec])))
 

@@ -9,7 +9,7 @@ from confluent_kafka import TopicPartition as ClientPartition
 from tamis.errors import RunError, Unavailable
 from tamis.kafka import fetcher, wire
 from tamis.kafka.delivery import ExactlyOnce
-from tamis.kafka.refusals import Code, Interrupted
+from tamis.kafka.errors import Code, OutcomeUnknown
 from tamis.records import TopicPartition
 from tamis.topics.contract import PartitionsLost
 from tests.support.topics import contents, join, numbers, output, soon, take, tamper, values
@@ -33,7 +33,7 @@ def answering(answer):
 
 async def lose_answer(send):
     await send()
-    raise Interrupted("the answer was lost")
+    raise OutcomeUnknown("the answer was lost")
 
 
 async def test_a_refused_batch_fails_the_commit_and_its_neighbours_are_aborted(kafka, member, names):
@@ -157,14 +157,14 @@ async def test_a_fetch_error_is_a_reason_and_passes(member, names, monkeypatch):
     tp = TopicPartition(names[0], 0)
     session = await member.session()
     await take(session, 10)
-    refused = wire.Fetched(tp, Code.KAFKA_STORAGE_ERROR, -1, [], memoryview(b""))
+    refused = wire.FetchedPartition(tp, Code.KAFKA_STORAGE_ERROR, -1, [], memoryview(b""))
     tamper(monkeypatch, wire.FETCH, answering((0, [refused])), times=3)
     assert "KAFKA_STORAGE_ERROR" in (await soon(lambda: session.blocked, "the reason"))[tp]
     await soon(lambda: not session.blocked, "recovery")
 
 
 async def test_fetching_ahead_stops_at_its_bound(kafka, names, monkeypatch):
-    monkeypatch.setattr(fetcher, "AHEAD_BYTES", 100_000)
+    monkeypatch.setattr(fetcher, "PREFETCH_BYTES", 100_000)
     source, _, group = names
     await kafka.create(source, 20, {})
     await kafka.write([output(source, [bytes(1000)] * 1000, lanes=list(range(1000)))])

@@ -8,7 +8,7 @@ from confluent_kafka.admin import NewPartitions
 
 from tamis.errors import RunError
 from tamis.kafka import admin as kafka_admin
-from tamis.kafka import assignment
+from tamis.kafka import assignor
 from tamis.records import TopicPartition
 from tamis.topics.contract import Start, marks_topic
 from tests.support.topics import contents, join, numbers, output, soon, take, values
@@ -56,9 +56,9 @@ async def test_a_sole_owner_keeps_everything_and_the_other_stands_by(kafka, name
 
 
 def test_equal_numbers_stay_together_and_members_get_only_their_topics():
-    both = assignment.Offer({"a": 2, "b": 3})
-    shares = assignment.assign({"x": both, "y": assignment.Offer({"a": 2, "b": 2, "c": 1})})
-    assert {member: list(map(str, partitions)) for member, partitions in shares.items()} == {
+    both = assignor.MemberSubscription({"a": 2, "b": 3})
+    assignments = assignor.assign({"x": both, "y": assignor.MemberSubscription({"a": 2, "b": 2, "c": 1})})
+    assert {member: list(map(str, partitions)) for member, partitions in assignments.items()} == {
         "x": ["a:0", "b:0", "b:2"],
         "y": ["a:1", "b:1", "c:0"],
     }

@@ -9,7 +9,7 @@ from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.kafka import cluster, wire
 from tamis.kafka.connection import connect as open_connection
 from tamis.kafka.delivery import ExactlyOnce
-from tamis.kafka.refusals import Code
+from tamis.kafka.errors import Code
 from tamis.records import TopicPartition
 from tamis.topics.contract import PartitionsLost
 from tests.support.machine import free_port
@@ -68,7 +68,7 @@ async def test_a_request_without_an_answer_has_a_deadline():
     async with server(b"") as address:
         connection = await open_connection(*cluster._parse_brokers(address), None)
         with pytest.raises(Unavailable, match="did not answer"):
-            await connection.ask(wire.API_VERSIONS, timeout=0.05)
+            await connection.request(wire.API_VERSIONS, timeout=0.05)
         assert connection.closed
 
 
@@ -86,8 +86,8 @@ async def test_an_expired_transactional_id_is_harmless(topics, names, monkeypatc
 
     async def expired():
         """Under a wrong epoch, the question changes nothing."""
-        answer = await topics._cluster.ask_coordinator(
-            *(cluster.Role.TRANSACTION, writer.transactional_id, wire.END_TXN),
+        answer = await topics._cluster.request_coordinator(
+            *(cluster.CoordinatorType.TRANSACTION, writer.transactional_id, wire.END_TXN),
             *(writer.transactional_id, writer.id, writer.epoch + 5, True),
         )
         return answer[1] == Code.INVALID_PRODUCER_ID_MAPPING
@@ -109,7 +109,7 @@ async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_c
 
     async def freeze(delivery):
         monkeypatch.undo()
-        await cluster.stop(*frozen._membership._tasks)
+        await cluster.cancel_tasks(*frozen._membership._tasks)
         reached.set()
         await woken.wait()
         await end(delivery)
@@ -131,8 +131,8 @@ async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names):
     source, _, group = names
     member = await join(topics, group, source)
     session = await member.session()
-    await topics._cluster.ask_coordinator(
-        cluster.Role.GROUP, group, wire.LEAVE_GROUP, group, session._generation.member_id
+    await topics._cluster.request_coordinator(
+        cluster.CoordinatorType.GROUP, group, wire.LEAVE_GROUP, group, session._generation.member_id
     )
     with pytest.raises(PartitionsLost):
         await take(session, 1)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tamis.errors import Unreadable
 from tamis.kafka import decoding, encoding, unread
-from tamis.kafka.batches import HEADER, Expander
+from tamis.kafka.batches import HEADER, Decompressor
 from tamis.records import PlainMessage, TopicPartition
 from tamis.runtime.partition_queues import PartitionQueues
 from tamis.runtime.poll_loop import PollLoop
@@ -42,7 +42,7 @@ def test_any_part_of_them_read_in_any_way(given_rows, limit, first, second):
         for lazy, due in (chunk.messages, written), (chunk.messages[first][second], written[first][second]):
             assert (len(lazy), plain(lazy)) == (len(due), due)
             assert plain(lazy[index] for index in range(-len(due), len(due))) == due * 2
-            if isinstance(lazy, unread.Unread):
+            if isinstance(lazy, unread.LazyRecords):
                 assert plain(lazy.sifted(list)) == [each for each in due if each.value]
 
 
@@ -50,7 +50,7 @@ def test_those_that_stay_in_the_inbox_let_go_of_the_answer_that_they_came_in():
     inbox, answers = PartitionQueues(), []
     for offset in range(10):
         answers += record_batches([PlainMessage(None, b"x", [], TIME, offset)], 1000)
-        inbox.add(decoding.chunks(PLACE, offset, memoryview(answers[-1]), [], Expander()))
+        inbox.add(decoding.chunks(PLACE, offset, memoryview(answers[-1]), [], Decompressor()))
     for each in answers[:-3]:
         each.clear()  # it cannot be resized while any view of it lives
     assert [each.offset for cut in inbox.next_batch(10)[0] for each in cut.messages] == list(range(10))
@@ -60,7 +60,7 @@ def test_a_whole_chunk_stays_unread_when_it_is_cut():
     written = [PlainMessage(None, b"x", [], TIME, offset) for offset in range(3)]
     inbox = PartitionQueues()
     inbox.add(fetched(PLACE, record_batches(written, 1)))
-    assert [type(cut.messages) for cut in inbox.next_batch(3)[0]] == [unread.Unread]
+    assert [type(cut.messages) for cut in inbox.next_batch(3)[0]] == [unread.LazyRecords]
 
 
 def test_a_large_batch_taken_a_few_at_a_time_is_not_read_again_for_each(monkeypatch):
@@ -78,7 +78,7 @@ def malformed(at, change):
     written = [PlainMessage(None, value, [], TIME, offset) for offset, value in enumerate(numbers(10, 60))]
     batches = [record_batches(written[start : start + 10], 1000)[0] for start in range(0, 50, 10)]
     batches[3][at] += change
-    encoding.stamped(batches[3], encoding.NO_STAMP)
+    encoding.finalize_batch(batches[3], encoding.NO_PRODUCER)
     return batches
 
 

@@ -6,8 +6,8 @@ import struct
 import time
 
 from tamis.kafka import decoding, encoding
-from tamis.kafka.batches import Expander
-from tamis.kafka.connection import Connection
+from tamis.kafka.batches import Decompressor
+from tamis.kafka.connection import BrokerConnection
 from tamis.records import Output
 from tamis.topics.contract import Start, Subscription
 
@@ -31,16 +31,16 @@ def fields(message):
 def record_batches(messages, limit):
     """Messages with consecutive offsets, as a broker holds them."""
     rows = [(each.timestamp, each.key, each.value, each.headers) for each in messages]
-    found, offset = list(encoding.batches(encoding.Columns(*zip(*rows)), 0, limit)), messages[0].offset
+    found, offset = list(encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, limit)), messages[0].offset
     for batch in found:
         struct.pack_into(">q", batch, 0, offset)
-        offset += encoding.stamped(batch, encoding.NO_STAMP)
+        offset += encoding.finalize_batch(batch, encoding.NO_PRODUCER)
     return found
 
 
 def fetched(tp, batches):
     """The chunks that a lease gives for them."""
-    return list(decoding.chunks(tp, 0, memoryview(b"".join(batches)), [], Expander()))
+    return list(decoding.chunks(tp, 0, memoryview(b"".join(batches)), [], Decompressor()))
 
 
 async def contents(topics, topic):
@@ -91,13 +91,13 @@ def tamper(monkeypatch, api, replacement, times=1):
 
     Gives a list that gains an entry each time.
     """
-    real, used = Connection.ask, []
+    real_request, used = BrokerConnection.request, []
 
-    async def ask(connection, asked, *request, **options):
-        if asked is not api or len(used) >= times:
-            return await real(connection, asked, *request, **options)
-        used.append(request)
-        return await replacement(lambda: real(connection, asked, *request, **options))
+    async def request(connection, sent_api, *fields, **options):
+        if sent_api is not api or len(used) >= times:
+            return await real_request(connection, sent_api, *fields, **options)
+        used.append(fields)
+        return await replacement(lambda: real_request(connection, sent_api, *fields, **options))
 
-    monkeypatch.setattr(Connection, "ask", ask)
+    monkeypatch.setattr(BrokerConnection, "request", request)
     return used

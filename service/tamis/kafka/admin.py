@@ -8,57 +8,57 @@ from tamis.errors import Unavailable
 from tamis.kafka import wire
 from tamis.kafka.cluster import METADATA_SECONDS, Cluster
 from tamis.kafka.connection import Address
-from tamis.kafka.refusals import Code, Missing, Passing, check
+from tamis.kafka.errors import Code, RetriableError, UnknownTopic, check
 from tamis.records import TopicPartition
 from tamis.topics.contract import Span, TopicInfo
 from tamis.topics.rules import check_name
 
 EARLIEST, LATEST = -2, -1
 _TOPIC_RESOURCE = 2
-_CONTROLLER_MS = 8000
+_CONTROLLER_TIMEOUT_MS = 8000
 
 
 class Admin:
     def __init__(self, cluster: Cluster, replication_factor: int | None) -> None:
         self._cluster = cluster
         self._replication_factor = replication_factor
-        self._recent: dict[str, tuple[TopicInfo, float]] = {}
+        self._cache: dict[str, tuple[TopicInfo, float]] = {}
 
     async def names(self) -> set[str]:
-        metadata = await self._cluster.patiently(lambda: self._cluster.metadata(None))
+        metadata = await self._cluster.retry(lambda: self._cluster.metadata(None))
         return {name for _, name, internal, _ in metadata.topics if not internal}
 
     async def describe(self, topic: str) -> TopicInfo | None:
         check_name(topic)
-        self._recent.pop(topic, None)
+        self._cache.pop(topic, None)
         try:
-            info = await self._cluster.patiently(lambda: self._describe(topic))
-        except Missing:
+            info = await self._cluster.retry(lambda: self._describe(topic))
+        except UnknownTopic:
             return None
-        self._recent[topic] = info, time.monotonic()
+        self._cache[topic] = info, time.monotonic()
         return info
 
     async def _describe(self, topic: str) -> TopicInfo:
         leaders = await self._cluster.leaders(topic, max_age=0)
-        _, [answer] = await self._cluster.ask_any(
+        _, [response] = await self._cluster.request_any(
             wire.DESCRIBE_CONFIGS, [(_TOPIC_RESOURCE, topic, None)], False
         )
-        code, _, _, _, entries = answer
+        code, _, _, _, entries = response
         check(code, f"read the settings of topic {topic}", needs="DESCRIBE_CONFIGS", topic=topic)
         return TopicInfo(
             topic, len(leaders), {name: value for name, value, *_ in entries if value is not None}
         )
 
-    async def recent(self, topic: str) -> TopicInfo:
+    async def describe_cached(self, topic: str) -> TopicInfo:
         """A topic that must exist, as it was a few seconds ago at most."""
-        if (known := self._recent.get(topic)) and time.monotonic() - known[1] < METADATA_SECONDS:
+        if (known := self._cache.get(topic)) and time.monotonic() - known[1] < METADATA_SECONDS:
             return known[0]
         if not (info := await self.describe(topic)):
-            raise Missing(topic)
+            raise UnknownTopic(topic)
         return info
 
     async def partitions(self, topic: str) -> list[TopicPartition]:
-        leaders = await self._cluster.patiently(lambda: self._cluster.leaders(topic, max_age=0))
+        leaders = await self._cluster.retry(lambda: self._cluster.leaders(topic, max_age=0))
         return [TopicPartition(topic, number) for number in range(len(leaders))]
 
     async def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
@@ -68,65 +68,71 @@ class Admin:
         async def attempt() -> bool:
             controller, brokers = await self._controller()
             replicas = self._replication_factor or min(3, brokers)
-            request = (topic, partitions, replicas, (), list(config.items()))
-            _, [(_, code, detail)] = await self._cluster.ask(
-                controller, wire.CREATE_TOPICS, [request], _CONTROLLER_MS, False
+            new_topic = (topic, partitions, replicas, (), list(config.items()))
+            _, [(_, code, detail)] = await self._cluster.request(
+                controller, wire.CREATE_TOPICS, [new_topic], _CONTROLLER_TIMEOUT_MS, False
             )
             if code == Code.TOPIC_ALREADY_EXISTS:
                 return False
             check(code, f"create topic {topic}", needs="CREATE", topic=topic, detail=detail)
             return True
 
-        created = await self._cluster.patiently(attempt)
-        await self._cluster.patiently(lambda: self._check_brokers_agree(topic, exists=True))
+        created = await self._cluster.retry(attempt)
+        await self._cluster.retry(lambda: self._check_propagated(topic, exists=True))
         return created
 
     async def delete(self, topic: str) -> None:
         async def attempt() -> None:
             controller, _ = await self._controller()
-            _, [(_, code)] = await self._cluster.ask(controller, wire.DELETE_TOPICS, [topic], _CONTROLLER_MS)
+            _, [(_, code)] = await self._cluster.request(
+                controller, wire.DELETE_TOPICS, [topic], _CONTROLLER_TIMEOUT_MS
+            )
             if code != Code.UNKNOWN_TOPIC_OR_PARTITION:
                 check(code, f"delete topic {topic}", needs="DELETE", topic=topic)
 
-        await self._cluster.patiently(attempt)
-        await self._cluster.patiently(lambda: self._check_brokers_agree(topic, exists=False))
-        self._recent.pop(topic, None)
+        await self._cluster.retry(attempt)
+        await self._cluster.retry(lambda: self._check_propagated(topic, exists=False))
+        self._cache.pop(topic, None)
         self._cluster.forget_routes()
 
     async def _controller(self) -> tuple[Address, int]:
         """Who makes and deletes topics, and how many brokers there are."""
         brokers, controller, _ = await self._cluster.metadata([])
         if controller not in brokers:
-            raise Passing("Kafka has no controller")
+            raise RetriableError("Kafka has no controller")
         return brokers[controller], len(brokers)
 
-    async def _check_brokers_agree(self, topic: str, *, exists: bool) -> None:
+    async def _check_propagated(self, topic: str, *, exists: bool) -> None:
         """News of a topic reaches the brokers one by one, and the next call may ask any of them."""
         for address in (await self._cluster.metadata([])).brokers.values():
             known = exists
             with contextlib.suppress(Unavailable):
-                *_, [(code, *_)] = await self._cluster.ask(address, wire.METADATA, [topic], False, timeout=2)
+                *_, [(code, *_)] = await self._cluster.request(
+                    address, wire.METADATA, [topic], False, timeout=2
+                )
                 known = code != Code.UNKNOWN_TOPIC_OR_PARTITION
             if known != exists:
-                raise Passing(f"Kafka at {address} has yet to learn of the change to topic {topic}")
+                raise RetriableError(f"Kafka at {address} has yet to learn of the change to topic {topic}")
 
     async def spans(
         self, partitions: Collection[TopicPartition], *, settled: bool = False
     ) -> dict[TopicPartition, Span]:
-        starts = await self.find(partitions, EARLIEST)
-        ends = await self.find(partitions, LATEST, settled=settled)
+        starts = await self.find_offsets(partitions, EARLIEST)
+        ends = await self.find_offsets(partitions, LATEST, settled=settled)
         return {tp: Span(starts[tp], max(starts[tp], ends[tp])) for tp in partitions}
 
-    async def find(
+    async def find_offsets(
         self, partitions: Collection[TopicPartition], timestamp: int, *, settled: bool = False
     ) -> dict[TopicPartition, int]:
         """Each place's first offset at or after a time (-1 if none), or its EARLIEST or LATEST."""
         found: dict[TopicPartition, int] = {}
 
-        async def ask(address: Address, led: list[TopicPartition]) -> None:
-            found.update(await list_offsets(self._cluster, address, led, timestamp, settled=settled))
+        async def query(address: Address, leader_partitions: list[TopicPartition]) -> None:
+            found.update(
+                await list_offsets(self._cluster, address, leader_partitions, timestamp, settled=settled)
+            )
 
-        await self._cluster.patiently(lambda: self._cluster.each_leader(partitions, ask))
+        await self._cluster.retry(lambda: self._cluster.for_each_leader(partitions, query))
         return found
 
 
@@ -139,9 +145,9 @@ async def list_offsets(
     settled: bool = False,
 ) -> dict[TopicPartition, int]:
     topics = wire.by_topic((tp, (tp.partition, timestamp)) for tp in partitions)
-    _, answer = await cluster.ask(leader, wire.LIST_OFFSETS, -1, 0 if settled else 1, topics)
+    _, response = await cluster.request(leader, wire.LIST_OFFSETS, -1, 0 if settled else 1, topics)
     found = {}
-    for tp, code, _, offset in wire.by_place(answer):
+    for tp, code, _, offset in wire.by_partition(response):
         if code:
             check(code, f"find the offsets of {tp}", needs="DESCRIBE", topic=tp.topic)
         found[tp] = offset

@@ -20,8 +20,8 @@ CRC_END = 21
 MAGIC = 2
 CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 0x07, 0x08, 0x10, 0x20
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
-LARGEST_EXPANDED = 256 << 20
-_KEPT_BYTES = 2 << 20
+MAX_DECOMPRESSED_BYTES = 256 << 20
+_MAX_REUSED_BYTES = 2 << 20
 
 
 checksum: Callable[[Any], int] = google_crc32c.value
@@ -41,32 +41,34 @@ COMPRESS: dict[int, Callable[[memoryview], Any]] = {
     3: _lz4,
     4: lambda records: cramjam.zstd.compress(records, level=3),
 }
-_EXPAND_INTO: dict[int, Callable[[Any, Any], int]] = {
+_DECOMPRESS_INTO: dict[int, Callable[[Any, Any], int]] = {
     1: cramjam.gzip.decompress_into,
     3: cramjam.lz4.decompress_into,
     4: cramjam.zstd.decompress_into,
 }
 
 
-class Expander:
+class Decompressor:
     """Decompresses into address space of a fixed size, so that no batch can take more memory than that."""
 
     def __init__(self) -> None:
-        self._room: mmap.mmap | None = None
+        self._buffer: mmap.mmap | None = None
 
-    def expand(self, batch: memoryview, attributes: int) -> bytes:
+    def decompress(self, batch: memoryview, attributes: int) -> bytes:
         """The same batch, uncompressed. Its length and CRC are left as they were."""
-        codec, packed = attributes & CODEC_BITS, batch[HEADER.size :]
+        codec, compressed = attributes & CODEC_BITS, batch[HEADER.size :]
         header = bytearray(batch[: HEADER.size])
         struct.pack_into(">h", header, CRC_END, attributes & ~CODEC_BITS)
         try:
             if codec == CODECS["snappy"]:  # which cannot grow much
-                return b"".join((header, snappy_decode(bytes(packed))))
-            room = self._room or mmap.mmap(-1, LARGEST_EXPANDED, mmap.MAP_PRIVATE)
-            self._room = None
-            size = _EXPAND_INTO[codec](packed, room)
+                return b"".join((header, snappy_decode(bytes(compressed))))
+            buffer = self._buffer or mmap.mmap(-1, MAX_DECOMPRESSED_BYTES, mmap.MAP_PRIVATE)
+            self._buffer = None
+            size = _DECOMPRESS_INTO[codec](compressed, buffer)
         except (cramjam.DecompressionError, KeyError, struct.error):
-            raise ValueError(f"it does not decompress, or to over {LARGEST_EXPANDED >> 20} MiB") from None
-        if size <= _KEPT_BYTES:
-            self._room = room
-        return b"".join((header, memoryview(room)[:size]))
+            raise ValueError(
+                f"it does not decompress, or to over {MAX_DECOMPRESSED_BYTES >> 20} MiB"
+            ) from None
+        if size <= _MAX_REUSED_BYTES:
+            self._buffer = buffer
+        return b"".join((header, memoryview(buffer)[:size]))

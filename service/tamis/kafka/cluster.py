@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from tamis.errors import ConfigError, Unavailable
 from tamis.kafka import wire
-from tamis.kafka.connection import REQUEST_SECONDS, Address, Connection
+from tamis.kafka.connection import REQUEST_SECONDS, Address, BrokerConnection
+from tamis.kafka.errors import Busy, Code, OutcomeUnknown, RetriableError, UnknownTopic, check
 from tamis.kafka.library import get_ip_port_afi
-from tamis.kafka.refusals import Busy, Code, Interrupted, Missing, Passing, check
 from tamis.kafka.security import Security
 from tamis.records import TopicPartition
 from tamis.secrets import scrub
@@ -20,11 +20,11 @@ T = TypeVar("T")
 
 METADATA_SECONDS = 5.0
 """How old the knowledge of a topic's partitions and limits may be."""
-PATIENCE_SECONDS = 15.0
+RETRY_SECONDS = 15.0
 _IDLE_SECONDS = 120.0  # gateways drop quiet connections without a word
 
 
-class Role(enum.IntEnum):
+class CoordinatorType(enum.IntEnum):
     GROUP = 0
     TRANSACTION = 1
 
@@ -41,69 +41,69 @@ class Cluster:
     def __init__(self, settings: Settings) -> None:
         self._addresses = _parse_brokers(settings.brokers or "")
         self._security = Security(settings)
-        self._idle: dict[Address, list[tuple[Connection, float]]] = {}
+        self._idle: dict[Address, list[tuple[BrokerConnection, float]]] = {}
         self._leaders: dict[str, tuple[list[Address | None], float]] = {}
-        self._coordinators: dict[tuple[Role, str], Address] = {}
+        self._coordinators: dict[tuple[CoordinatorType, str], Address] = {}
         self._closed = False
 
-    async def ask(
+    async def request(
         self, address: Address, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
     ) -> Any:
-        connection = self._reuse(address) or await self._security.open(address)
+        connection = self._take_idle(address) or await self._security.open(address)
         try:
-            answer = await connection.ask(api, *fields, timeout=timeout)
-        except Interrupted:
-            self._hang_up(address)
+            response = await connection.request(api, *fields, timeout=timeout)
+        except OutcomeUnknown:
+            self._close_idle(address)
             raise
         self._idle.setdefault(address, []).append((connection, time.monotonic()))
         if self._closed:
-            self._hang_up(address)
-        return answer
+            self._close_idle(address)
+        return response
 
-    def _reuse(self, address: Address) -> Connection | None:
+    def _take_idle(self, address: Address) -> BrokerConnection | None:
         idle, now = self._idle.get(address, []), time.monotonic()
         while idle:
             connection, since = idle.pop()
-            if not connection.closed and now < min(since + _IDLE_SECONDS, connection.sign_in_ends):
+            if not connection.closed and now < min(since + _IDLE_SECONDS, connection.auth_expires_at):
                 return connection
             connection.close()
         return None
 
-    def _hang_up(self, address: Address) -> None:
+    def _close_idle(self, address: Address) -> None:
         for connection, _ in self._idle.pop(address, []):
             connection.close()
 
-    async def ask_any(self, api: wire.Api, *fields: Any) -> Any:
+    async def request_any(self, api: wire.Api, *fields: Any) -> Any:
         """For requests that change nothing. The broker that answers is asked first next time."""
         reasons = []
         for address in list(self._addresses):
             try:
-                return await self.ask(address, api, *fields, timeout=REQUEST_SECONDS / 2)
-            except (Passing, Interrupted) as error:
+                return await self.request(address, api, *fields, timeout=REQUEST_SECONDS / 2)
+            except (RetriableError, OutcomeUnknown) as error:
                 reasons.append(str(error))
                 self._addresses.remove(address)
                 self._addresses.append(address)
-                if isinstance(error, Interrupted):
-                    await self._security.check_sasl_is_not_wanted(address)
+                if isinstance(error, OutcomeUnknown):
+                    await self._security.check_sasl_not_required(address)
         raise Unavailable("; ".join(sorted(reasons)[:3]))
 
-    async def ask_coordinator(
-        self, role: Role, name: str, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
+    async def request_coordinator(
+        self, kind: CoordinatorType, name: str, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
     ) -> Any:
         """`name` is a group, or a transactional id: a group, a dot and a random part."""
-        if not (address := self._coordinators.get((role, name))):
-            group = name if role is Role.GROUP else name.rpartition(".")[0]
-            _, code, _, _, host, port = await self.ask_any(wire.FIND_COORDINATOR, name, role)
-            check(code, f"find the {role.name.lower()} coordinator of {group}", group=group)
-            address = self._coordinators[role, name] = Address(host, port)
-        return await self.ask(address, api, *fields, timeout=timeout)
+        if not (address := self._coordinators.get((kind, name))):
+            group = name if kind is CoordinatorType.GROUP else name.rpartition(".")[0]
+            _, code, _, _, host, port = await self.request_any(wire.FIND_COORDINATOR, name, kind)
+            check(code, f"find the {kind.name.lower()} coordinator of {group}", group=group)
+            address = self._coordinators[kind, name] = Address(host, port)
+        return await self.request(address, api, *fields, timeout=timeout)
 
     async def metadata(self, topics: list[str] | None) -> Metadata:
         """None asks for every topic. Asking never creates one."""
-        _, nodes, _, controller, found = await self.ask_any(wire.METADATA, topics, False)
+        _, nodes, _, controller, found = await self.request_any(wire.METADATA, topics, False)
         brokers = {node: Address(host, port) for node, host, port, _ in nodes}
         if not brokers:
-            raise Passing("Kafka is still starting")
+            raise RetriableError("Kafka is still starting")
         self._addresses += [address for address in brokers.values() if address not in self._addresses]
         return Metadata(brokers, controller, found)
 
@@ -115,7 +115,7 @@ class Cluster:
         brokers, _, [(code, _, _, partitions)] = await self.metadata([topic])
         if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
             self._leaders.pop(topic, None)
-            raise Missing(topic)
+            raise UnknownTopic(topic)
         check(code, f"look up topic {topic}", needs="DESCRIBE (or READ or WRITE)", topic=topic)
         nodes = {number: node for _, number, node, *_ in partitions}
         leaders = [brokers.get(nodes.get(number, -1)) for number in range(len(nodes))]
@@ -125,29 +125,31 @@ class Cluster:
     async def route(self, partitions: Iterable[TopicPartition]) -> dict[Address | None, list[TopicPartition]]:
         """The places that each broker leads. Those without a leader are under None."""
         routes: dict[Address | None, list[TopicPartition]] = {}
-        for topic, members in wire.by_topic((tp, tp) for tp in partitions):
+        for topic, topic_partitions in wire.by_topic((tp, tp) for tp in partitions):
             leaders = await self.leaders(topic)
-            for tp in members:
+            for tp in topic_partitions:
                 leader = leaders[tp.partition] if tp.partition < len(leaders) else None
                 routes.setdefault(leader, []).append(tp)
         return routes
 
-    async def each_leader(
+    async def for_each_leader(
         self,
         partitions: Iterable[TopicPartition],
         work: Callable[[Address, list[TopicPartition]], Coroutine[Any, Any, None]],
     ) -> None:
         routes = await self.route(partitions)
         if None in routes:
-            raise Passing(f"partition {routes[None][0]} has no leader")
-        await together(*(work(address, led) for address, led in routes.items() if address))
+            raise RetriableError(f"partition {routes[None][0]} has no leader")
+        await run_concurrently(
+            *(work(address, leader_partitions) for address, leader_partitions in routes.items() if address)
+        )
 
     def forget_routes(self) -> None:
         self._leaders.clear()
         self._coordinators.clear()
 
-    async def patiently(
-        self, attempt: Callable[[], Awaitable[T]], *, seconds: float = PATIENCE_SECONDS, resend: bool = True
+    async def retry(
+        self, attempt: Callable[[], Awaitable[T]], *, seconds: float = RETRY_SECONDS, resend: bool = True
     ) -> T:
         """Try until passing trouble has passed. When no broker at all answers, give up at once.
 
@@ -157,11 +159,11 @@ class Cluster:
         while True:
             try:
                 return await attempt()
-            except (Passing, Interrupted) as error:
+            except (RetriableError, OutcomeUnknown) as error:
                 if not isinstance(error, Busy):
                     self.forget_routes()
                     delay = max(delay, 0.01)
-                if time.monotonic() + delay > deadline or (isinstance(error, Interrupted) and not resend):
+                if time.monotonic() + delay > deadline or (isinstance(error, OutcomeUnknown) and not resend):
                     raise
             await asyncio.sleep(delay)
             delay = min(1.4 * delay, 0.25)
@@ -169,22 +171,22 @@ class Cluster:
     def close(self) -> None:
         self._closed = True
         for address in list(self._idle):
-            self._hang_up(address)
+            self._close_idle(address)
 
 
-async def together(*jobs: Coroutine[Any, Any, None]) -> None:
+async def run_concurrently(*coroutines: Coroutine[Any, Any, None]) -> None:
     """Run all at once. The first error ends the others and is raised as it is."""
-    if len(jobs) == 1:
-        return await jobs[0]
+    if len(coroutines) == 1:
+        return await coroutines[0]
     try:
         async with asyncio.TaskGroup() as tasks:
-            for job in jobs:
-                tasks.create_task(job)
+            for coroutine in coroutines:
+                tasks.create_task(coroutine)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
-async def stop(*tasks: asyncio.Task[Any]) -> None:
+async def cancel_tasks(*tasks: asyncio.Task[Any]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

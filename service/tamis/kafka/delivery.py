@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 from tamis.kafka import groups, wire
-from tamis.kafka.cluster import Cluster, Role, together
+from tamis.kafka.cluster import Cluster, CoordinatorType, run_concurrently
+from tamis.kafka.errors import Code, ProducerExpired, check
 from tamis.kafka.membership import Generation
 from tamis.kafka.producer import Batches, Producer
-from tamis.kafka.refusals import Code, ProducerExpired, check
 from tamis.records import Output, TopicPartition
 
 
@@ -18,7 +18,7 @@ class DeliveryGuarantee(Protocol):
 
     async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None: ...
 
-    async def abandon(self) -> None:
+    async def abort(self) -> None:
         """End what a failed commit left open, so that nobody has to wait for it to time out."""
 
 
@@ -30,9 +30,9 @@ class AtLeastOnce:
 
     async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None:
         await self.producer.send(await self.producer.encode(outputs))
-        await groups.store_offsets(self._cluster, self._generation.group, offsets, *self._generation.fence())
+        await groups.commit_offsets(self._cluster, self._generation.group, offsets, *self._generation.fence())
 
-    async def abandon(self) -> None:
+    async def abort(self) -> None:
         pass
 
 
@@ -57,7 +57,7 @@ class ExactlyOnce:
             await self.producer.start()
             batches = await self._begin(outputs)
         if batches:
-            await together(self.producer.send(batches), self.add_group())
+            await run_concurrently(self.producer.send(batches), self.add_group())
         await self.send_offsets(offsets)
         await self.end()
         self._open = False
@@ -72,49 +72,49 @@ class ExactlyOnce:
         topics = wire.by_topic((tp, tp.partition) for tp in partitions)
 
         async def attempt() -> None:
-            for tp, code in wire.by_place(await self._ask(wire.ADD_PARTITIONS_TO_TXN, topics)):
+            for tp, code in wire.by_partition(await self._request(wire.ADD_PARTITIONS_TO_TXN, topics)):
                 if code and code != Code.OPERATION_NOT_ATTEMPTED:  # another row has the cause
                     if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
                         await self._cluster.leaders(tp.topic, max_age=0)  # raises if it was deleted
                     check(code, f"write to {tp}", needs="WRITE", topic=tp.topic, group=self._group)
 
-        await self._cluster.patiently(attempt)
+        await self._cluster.retry(attempt)
 
     async def add_group(self) -> None:
         async def attempt() -> None:
-            code = await self._ask(wire.ADD_OFFSETS_TO_TXN, self._group)
+            code = await self._request(wire.ADD_OFFSETS_TO_TXN, self._group)
             check(code, f"commit the offsets of group {self._group}", group=self._group)
 
-        await self._cluster.patiently(attempt)
+        await self._cluster.retry(attempt)
 
     async def send_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
         """Like `end`, it is never sent twice: a late first copy would land in the next transaction."""
         producer, group = self.producer, self._group
-        topics = wire.by_topic((tp, (tp.partition, at, -1, None)) for tp, at in offsets.items())
+        topics = wire.by_topic((tp, (tp.partition, offset, -1, None)) for tp, offset in offsets.items())
         fields = (producer.transactional_id, group, producer.id, producer.epoch, *self._generation.fence())
 
         async def attempt() -> None:
-            _, answer = await self._cluster.ask_coordinator(
-                Role.GROUP, group, wire.TXN_OFFSET_COMMIT, *fields, None, topics
+            _, response = await self._cluster.request_coordinator(
+                CoordinatorType.GROUP, group, wire.TXN_OFFSET_COMMIT, *fields, None, topics
             )
-            groups.check_stored(group, answer)
+            groups.check_commit_response(group, response)
 
-        await self._cluster.patiently(attempt, resend=False)
+        await self._cluster.retry(attempt, resend=False)
 
     async def end(self) -> None:
         async def attempt() -> None:
-            check(await self._ask(wire.END_TXN, True), "commit the transaction", group=self._group)
+            check(await self._request(wire.END_TXN, True), "commit the transaction", group=self._group)
 
-        await self._cluster.patiently(attempt, resend=False)
+        await self._cluster.retry(attempt, resend=False)
 
-    async def abandon(self) -> None:
+    async def abort(self) -> None:
         if self._open:
             await self.producer.start()
             self._open = False
 
-    async def _ask(self, api: wire.Api, argument: Any) -> Any:
+    async def _request(self, api: wire.Api, argument: Any) -> Any:
         name, producer = self.producer.transactional_id or "", self.producer
-        _, answer = await self._cluster.ask_coordinator(
-            Role.TRANSACTION, name, api, name, producer.id, producer.epoch, argument
+        _, response = await self._cluster.request_coordinator(
+            CoordinatorType.TRANSACTION, name, api, name, producer.id, producer.epoch, argument
         )
-        return answer
+        return response

@@ -16,17 +16,17 @@ from tamis.topics.contract import TopicInfo
 from tamis.topics.rules import partitions_of
 
 _BATCH_BYTES = 1 << 20
-_SMALLEST_RECORD = 7
+_MIN_RECORD_BYTES = 7
 
 
-class Columns(NamedTuple):
+class RecordColumns(NamedTuple):
     timestamps: Sequence[int]
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
     headers: Sequence[Headers]
 
 
-class Stamp(NamedTuple):
+class ProducerFields(NamedTuple):
     """Who writes a batch, and the number of its first record among that writer's on its partition."""
 
     transactional: bool
@@ -36,31 +36,37 @@ class Stamp(NamedTuple):
 
 
 @dataclass(slots=True)
-class Packed(Output):
+class EncodedOutput(Output):
     """An output whose records are in batches already, and no longer in its lists. The batches lack a stamp."""
 
     batches: dict[TopicPartition, list[bytearray]] = field(default_factory=dict)
 
 
-NO_STAMP = Stamp(False, -1, -1, -1)
+NO_PRODUCER = ProducerFields(False, -1, -1, -1)
 
 
-def stamped(batch: bytearray, stamp: Stamp) -> int:
+def finalize_batch(batch: bytearray, producer: ProducerFields) -> int:
     """Make a batch this writer's, and give it its length and checksum. Gives its number of records."""
     *start, attributes, last, first_time, last_time, _, _, _, records = HEADER.unpack_from(batch)
-    attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * stamp.transactional
-    HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *stamp[1:], records)
+    attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * producer.transactional
+    HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *producer[1:], records)
     struct.pack_into(">i", batch, LENGTH_END - 4, len(batch) - LENGTH_END)
     struct.pack_into(">I", batch, CRC_END - 4, checksum(memoryview(batch)[CRC_END:]))
     return int(records)
 
 
-def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, Columns]:
+def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, RecordColumns]:
     """The records of one topic's outputs by partition, in order."""
-    whole = [Columns(each.timestamps, each.keys, each.values, each.headers) for each in outputs]
-    columns = whole[0] if len(whole) == 1 else Columns(*(list(chain(*parts)) for parts in zip(*whole)))
+    per_output = [
+        RecordColumns(output.timestamps, output.keys, output.values, output.headers) for output in outputs
+    ]
+    columns = (
+        per_output[0]
+        if len(per_output) == 1
+        else RecordColumns(*(list(chain(*parts)) for parts in zip(*per_output)))
+    )
     rows: defaultdict[int, list[int]] = defaultdict(list)
-    for row, partition in enumerate(chain(*(partitions_of(each, topic.partitions) for each in outputs))):
+    for row, partition in enumerate(chain(*(partitions_of(output, topic.partitions) for output in outputs))):
         rows[partition].append(row)
     if max(rows) >= topic.partitions:
         raise RunError(f"partition {topic.name}:{max(rows)} does not exist")
@@ -70,9 +76,9 @@ def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, C
     }
 
 
-def _pick(columns: Columns, rows: list[int]) -> Columns:
+def _pick(columns: RecordColumns, rows: list[int]) -> RecordColumns:
     pick: Any = itemgetter(*rows) if len(rows) > 1 else itemgetter(slice(rows[0], rows[0] + 1))
-    return Columns(*map(pick, columns))
+    return RecordColumns(*map(pick, columns))
 
 
 def next_sequence(sequence: int, records: int) -> int:
@@ -80,23 +86,23 @@ def next_sequence(sequence: int, records: int) -> int:
     return (sequence + records) & 0x7FFFFFFF
 
 
-def batches(columns: Columns, codec: int, limit: int) -> Iterator[bytearray]:
+def batches(columns: RecordColumns, codec: int, limit: int) -> Iterator[bytearray]:
     """Each batch has at most `limit` bytes, unless it is one record that has more. None is `stamped` yet."""
     limit = min(limit, _BATCH_BYTES)
-    done, total, window = 0, len(columns.keys), max(1, limit // _SMALLEST_RECORD)
+    done, total, window = 0, len(columns.keys), max(1, limit // _MIN_RECORD_BYTES)
     while done < total:
-        rest = Columns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
-        batch, taken = compiled_batch(rest, limit) or plain_batch(rest, limit)
+        rest = RecordColumns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
+        batch, taken = compiled_batch(rest, limit) or python_batch(rest, limit)
         yield _compressed(batch, codec) if codec else batch
         done, window = done + taken, 2 * taken + 64
 
 
-def compiled_batch(columns: Columns, limit: int) -> tuple[bytearray, int] | None:
+def compiled_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int] | None:
     """A batch of the first records, and their number. None for what the compiled builder cannot write: a
     header name that is not UTF-8, or -1 as the first timestamp, which it takes for "none yet"."""
     if columns.timestamps[0] == -1:
         return None
-    builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_STAMP, limit)
+    builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_PRODUCER, limit)
     batch = (
         builder.build()
     )  # its own buffer, taken while empty: built later, it would pay for a slow checksum
@@ -105,10 +111,10 @@ def compiled_batch(columns: Columns, limit: int) -> tuple[bytearray, int] | None
         all(map(builder.append, numbers, *columns))  # `append` gives None once the batch is full
     except UnicodeEncodeError:
         return None
-    return _headed(batch, columns.timestamps[: next(numbers) - 1])
+    return _write_header(batch, columns.timestamps[: next(numbers) - 1])
 
 
-def plain_batch(columns: Columns, limit: int) -> tuple[bytearray, int]:
+def python_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int]:
     batch, first, taken = bytearray(HEADER.size), columns.timestamps[0], 0
     for timestamp, key, value, headers in zip(*columns):
         record = _record(timestamp - first, taken, key, value, headers)
@@ -116,12 +122,12 @@ def plain_batch(columns: Columns, limit: int) -> tuple[bytearray, int]:
             break
         batch += record
         taken += 1
-    return _headed(batch, columns.timestamps[:taken])
+    return _write_header(batch, columns.timestamps[:taken])
 
 
-def _headed(batch: bytearray, timestamps: Sequence[int]) -> tuple[bytearray, int]:
+def _write_header(batch: bytearray, timestamps: Sequence[int]) -> tuple[bytearray, int]:
     taken, times = len(timestamps), (timestamps[0], max(timestamps))
-    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, 0, taken - 1, *times, *NO_STAMP[1:], taken)
+    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, 0, taken - 1, *times, *NO_PRODUCER[1:], taken)
     return batch, taken
 
 
@@ -148,9 +154,9 @@ def _record(
 
 
 def _compressed(batch: bytearray, codec: int) -> bytearray:
-    packed = batch[: HEADER.size]
-    packed += memoryview(COMPRESS[codec](memoryview(batch)[HEADER.size :]))
-    if len(packed) >= len(batch):
+    compressed = batch[: HEADER.size]
+    compressed += memoryview(COMPRESS[codec](memoryview(batch)[HEADER.size :]))
+    if len(compressed) >= len(batch):
         return batch
-    packed[CRC_END + 1] |= codec
-    return packed
+    compressed[CRC_END + 1] |= codec
+    return compressed

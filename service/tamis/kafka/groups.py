@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from tamis.kafka import wire
-from tamis.kafka.cluster import Cluster, Role
+from tamis.kafka.cluster import Cluster, CoordinatorType
+from tamis.kafka.errors import Code, check
 from tamis.kafka.producer import TRANSACTION_SECONDS
-from tamis.kafka.refusals import Code, check
 from tamis.records import TopicPartition
 
-SETTLE_SECONDS = TRANSACTION_SECONDS + 20
+STABLE_OFFSETS_SECONDS = TRANSACTION_SECONDS + 20
 """Longer than a dead worker's transaction stays open."""
 
 
@@ -22,22 +22,22 @@ async def stable_offsets(
     offsets: dict[TopicPartition, int] = {}
 
     async def attempt() -> None:
-        _, answer, code = await cluster.ask_coordinator(
-            Role.GROUP, group, wire.OFFSET_FETCH, group, topics, True
+        _, response, code = await cluster.request_coordinator(
+            CoordinatorType.GROUP, group, wire.OFFSET_FETCH, group, topics, True
         )
         if code != Code.GROUP_ID_NOT_FOUND:
             check(code, f"read the offsets of group {group}", needs="DESCRIBE", group=group)
-        rows = list(wire.by_place(answer))
+        rows = list(wire.by_partition(response))
         offsets.update((tp, offset) for tp, offset, _, _, code in rows if not code)
         for tp, *_, code in rows:
             if tp not in offsets:  # a running group's offsets are seldom all stable at once
                 check(code, f"read the offset of group {group} on {tp}", topic=tp.topic, group=group)
 
-    await cluster.patiently(attempt, seconds=SETTLE_SECONDS)
+    await cluster.retry(attempt, seconds=STABLE_OFFSETS_SECONDS)
     return {tp: offset for tp, offset in offsets.items() if offset >= 0}
 
 
-async def store_offsets(
+async def commit_offsets(
     cluster: Cluster,
     group: str,
     offsets: Mapping[TopicPartition, int],
@@ -48,36 +48,38 @@ async def store_offsets(
     topics = wire.by_topic((tp, (tp.partition, offset, "")) for tp, offset in offsets.items())
 
     async def attempt() -> None:
-        _, answer = await cluster.ask_coordinator(
-            Role.GROUP, group, wire.OFFSET_COMMIT, group, generation, member_id, -1, topics
+        _, response = await cluster.request_coordinator(
+            CoordinatorType.GROUP, group, wire.OFFSET_COMMIT, group, generation, member_id, -1, topics
         )
-        check_stored(group, answer)
+        check_commit_response(group, response)
 
-    await cluster.patiently(attempt)
+    await cluster.retry(attempt)
 
 
-def check_stored(group: str, answer: Any) -> None:
-    for tp, code in wire.by_place(answer):
+def check_commit_response(group: str, response: Any) -> None:
+    for tp, code in wire.by_partition(response):
         if code:
             check(code, f"commit the offset of group {group} on {tp}", topic=tp.topic, group=group)
 
 
 async def is_running(cluster: Cluster, group: str) -> bool:
     async def attempt() -> bool:
-        _, [(code, *_, members)] = await cluster.ask_coordinator(
-            Role.GROUP, group, wire.DESCRIBE_GROUPS, [group]
+        _, [(code, *_, members)] = await cluster.request_coordinator(
+            CoordinatorType.GROUP, group, wire.DESCRIBE_GROUPS, [group]
         )
         if code != Code.GROUP_ID_NOT_FOUND:
             check(code, f"look up group {group}", needs="DESCRIBE", group=group)
         return bool(members)
 
-    return await cluster.patiently(attempt)
+    return await cluster.retry(attempt)
 
 
 async def delete(cluster: Cluster, group: str) -> None:
     async def attempt() -> None:
-        _, [(_, code)] = await cluster.ask_coordinator(Role.GROUP, group, wire.DELETE_GROUPS, [group])
+        _, [(_, code)] = await cluster.request_coordinator(
+            CoordinatorType.GROUP, group, wire.DELETE_GROUPS, [group]
+        )
         if code != Code.GROUP_ID_NOT_FOUND:
             check(code, f"delete group {group}", needs="DELETE", group=group)
 
-    await cluster.patiently(attempt)
+    await cluster.retry(attempt)

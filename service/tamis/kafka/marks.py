@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
-class _Mark(msgspec.Struct):
+class _PartitionMark(msgspec.Struct):
     """Its key is `topic:partition`. `partitions` is how many the topic had when the mark was made."""
 
     version: int
@@ -43,13 +43,14 @@ async def load(cluster: Cluster, admin: Admin, group: str) -> dict[TopicPartitio
     """Each marked partition, with the partition count of its topic at the time."""
     tp = TopicPartition(marks_topic(group), 0)
     start, end = (await admin.spans([tp], settled=True))[tp]
-    found = [each async for chunk in read(cluster, admin, {tp: start}, {tp: end}) for each in chunk.messages]
-    return dict(_decode(tp, each) for each in {each.key: each for each in found}.values() if each.value)
+    chunks = read(cluster, admin, {tp: start}, {tp: end})
+    latest = {record.key: record async for chunk in chunks for record in chunk.messages}
+    return dict(_decode(tp, record) for record in latest.values() if record.value)
 
 
 def _decode(source: TopicPartition, message: Message) -> tuple[TopicPartition, int]:
     try:
-        mark = msgspec.json.decode(message.value or b"", type=_Mark)
+        mark = msgspec.json.decode(message.value or b"", type=_PartitionMark)
         check_format(f"the mark at {source}:{message.offset}", mark.version, FORMAT_VERSION)
         topic, _, partition = (message.key or b"").decode().rpartition(":")
         return TopicPartition(topic, int(partition)), mark.partitions
@@ -61,7 +62,7 @@ def output(group: str, partitions: Collection[TopicPartition], counts: Mapping[s
     return Output(
         marks_topic(group),
         keys=[str(tp).encode() for tp in partitions],
-        values=[msgspec.json.encode(_Mark(FORMAT_VERSION, counts[tp.topic])) for tp in partitions],
+        values=[msgspec.json.encode(_PartitionMark(FORMAT_VERSION, counts[tp.topic])) for tp in partitions],
         headers=[[]] * len(partitions),
         timestamps=[now_ms()] * len(partitions),
         lanes=[0] * len(partitions),

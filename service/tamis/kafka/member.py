@@ -7,13 +7,13 @@ import uuid
 from tamis.errors import TamisError, Unavailable
 from tamis.kafka import marks
 from tamis.kafka.admin import Admin
-from tamis.kafka.cluster import Cluster, stop
+from tamis.kafka.cluster import Cluster, cancel_tasks
 from tamis.kafka.delivery import AtLeastOnce, DeliveryGuarantee, ExactlyOnce
-from tamis.kafka.groups import SETTLE_SECONDS
+from tamis.kafka.groups import STABLE_OFFSETS_SECONDS
 from tamis.kafka.membership import Generation, Membership
 from tamis.kafka.producer import Producer
-from tamis.kafka.session import FAREWELL_SECONDS, KafkaSession, abandon
-from tamis.kafka.takeover import take_over
+from tamis.kafka.session import CLEANUP_SECONDS, KafkaSession, abort
+from tamis.kafka.takeover import resolve_start_offsets
 from tamis.settings import Settings
 from tamis.topics.contract import PartitionsLost, Subscription
 
@@ -47,49 +47,49 @@ class KafkaMember:
         while True:
             generation = await self._membership.current()
             # Waiting for a dead worker's transaction must not keep the group's next round waiting.
-            taking = asyncio.create_task(self._take(generation))
+            opening = asyncio.create_task(self._open_session(generation))
             revoked = asyncio.create_task(generation.revoked.wait())
             try:
                 await asyncio.wait(
-                    (taking, revoked), timeout=SETTLE_SECONDS + 15, return_when="FIRST_COMPLETED"
+                    (opening, revoked), timeout=STABLE_OFFSETS_SECONDS + 15, return_when="FIRST_COMPLETED"
                 )
             finally:
-                await stop(taking, revoked)
+                await cancel_tasks(opening, revoked)
             if not generation.revoked.is_set():
-                if taking.cancelled():
+                if opening.cancelled():
                     raise Unavailable(f"an open transaction keeps group {generation.group} waiting")
-                lost = isinstance(taking.exception(), PartitionsLost)
+                lost = isinstance(opening.exception(), PartitionsLost)
                 if not lost or await self._membership.current() is generation:
-                    return taking.result()
+                    return opening.result()
             elif self._session:
                 await self._session.release()
 
-    async def _take(self, generation: Generation) -> KafkaSession:
+    async def _open_session(self, generation: Generation) -> KafkaSession:
         delivery = await self._start_delivery(generation)
         try:
-            footing = await take_over(
+            start_offsets = await resolve_start_offsets(
                 self._cluster, self._admin, generation, delivery, self._subscription.sources
             )
         except BaseException:
-            await abandon(delivery)
+            await abort(delivery)
             raise
-        self._session = KafkaSession(self._cluster, generation, delivery, footing)
+        self._session = KafkaSession(self._cluster, generation, delivery, start_offsets)
         return self._session
 
     async def _start_delivery(self, generation: Generation) -> DeliveryGuarantee:
         """Starting the producer settles this worker's last transaction, before offsets are read."""
-        exact = self._settings.delivery == "exactly-once" or self._subscription.atomic
-        name = self._transactional_id if exact else None
-        producer = Producer(self._cluster, self._admin, self._settings, generation.group, name)
+        transactional = self._settings.delivery == "exactly-once" or self._subscription.atomic
+        transactional_id = self._transactional_id if transactional else None
+        producer = Producer(self._cluster, self._admin, self._settings, generation.group, transactional_id)
         await producer.start()
-        return (ExactlyOnce if exact else AtLeastOnce)(self._cluster, producer, generation)
+        return (ExactlyOnce if transactional else AtLeastOnce)(self._cluster, producer, generation)
 
     async def leave(self) -> None:
         if self._acquiring:
-            await stop(self._acquiring)
+            await cancel_tasks(self._acquiring)
             self._acquiring = None
         if self._session:
             await self._session.release()
         with contextlib.suppress(TamisError, TimeoutError):
-            async with asyncio.timeout(FAREWELL_SECONDS):
+            async with asyncio.timeout(CLEANUP_SECONDS):
                 await self._membership.leave()

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tamis.errors import TamisError, Unavailable
-from tamis.kafka import assignment, wire
-from tamis.kafka.cluster import Cluster, Role, stop
-from tamis.kafka.refusals import Code, check
+from tamis.kafka import assignor, wire
+from tamis.kafka.cluster import Cluster, CoordinatorType, cancel_tasks
+from tamis.kafka.errors import Code, check
 from tamis.records import TopicPartition
 from tamis.topics.contract import PartitionsLost, Subscription
 
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 _REBALANCE_SECONDS = 30
 _HEARTBEAT_SECONDS = 0.5
-_GROWTH_SECONDS = 1.0
+_PARTITION_CHECK_SECONDS = 1.0
 
 
 @dataclass
@@ -52,12 +52,15 @@ class Membership:
     async def current(self) -> Generation:
         """The generation at hand if the group still stands by it, else the next."""
         if (known := self._generation) and not known.revoked.is_set():
-            await self._cluster.patiently(lambda: self._heartbeat(known))
+            await self._cluster.retry(lambda: self._heartbeat(known))
         if known and not known.revoked.is_set():
             return known
-        await stop(*self._tasks)
+        await cancel_tasks(*self._tasks)
         self._generation = generation = await self._join()
-        self._tasks = [asyncio.create_task(job(generation)) for job in (self._beat, self._watch_growth)]
+        self._tasks = [
+            asyncio.create_task(job(generation))
+            for job in (self._heartbeat_loop, self._watch_partition_counts)
+        ]
         log.debug(
             "group %s, generation %d: %d partitions",
             self._group,
@@ -69,39 +72,53 @@ class Membership:
     async def _join(self) -> Generation:
         while True:
             with contextlib.suppress(PartitionsLost):  # another round has begun
-                return await self._cluster.patiently(self._join_once)
+                return await self._cluster.retry(self._join_once)
 
     async def _join_once(self) -> Generation:
         group, sources = self._group, self._subscription.sources
         counts = {topic: len(await self._cluster.leaders(topic, max_age=0)) for topic in sources}
         owns_some = bool(self._generation and self._generation.partitions and not self._generation.failure)
-        offer = assignment.Offer(counts, self._subscription.sole_owner, owns_some)
-        _, code, number, _, leader, member_id, members = await self._ask_and_wait(
+        subscription = assignor.MemberSubscription(counts, self._subscription.sole_owner, owns_some)
+        _, code, number, _, leader, member_id, members = await self._rebalance_request(
             wire.JOIN_GROUP,
             *(group, self._session_ms, _REBALANCE_SECONDS * 1000, self._member_id, None),
-            *("consumer", [(assignment.PROTOCOL, offer.encode())]),
+            *("consumer", [(assignor.PROTOCOL, subscription.encode())]),
         )
         if code in (0, Code.MEMBER_ID_REQUIRED, Code.UNKNOWN_MEMBER_ID):
             self._member_id = "" if code == Code.UNKNOWN_MEMBER_ID else member_id
         if code == Code.MEMBER_ID_REQUIRED:
             return await self._join_once()
         check(code, f"join group {group}", group=group)
-        offers = {member: assignment.decode_offer(data) for member, _, data in members if leader == member_id}
-        shares = [(member, assignment.encode_share(its)) for member, its in assignment.assign(offers).items()]
-        _, code, share = await self._ask_and_wait(wire.SYNC_GROUP, group, number, member_id, None, shares)
-        check(code, f"join group {group}", group=group)
-        return Generation(group, number, member_id, assignment.decode_share(share), counts)
-
-    async def _ask_and_wait(self, api: wire.Api, *fields: object) -> tuple[Any, ...]:
-        """The coordinator answers these only when the other members have asked too."""
-        answer = await self._cluster.ask_coordinator(
-            Role.GROUP, self._group, api, *fields, timeout=_REBALANCE_SECONDS + 5
+        subscriptions = {
+            member: assignor.decode_subscription(data) for member, _, data in members if leader == member_id
+        }
+        assignments = [
+            (member, assignor.encode_assignment(partitions))
+            for member, partitions in assignor.assign(subscriptions).items()
+        ]
+        _, code, assignment = await self._rebalance_request(
+            wire.SYNC_GROUP, group, number, member_id, None, assignments
         )
-        return tuple(answer)
+        check(code, f"join group {group}", group=group)
+        return Generation(group, number, member_id, assignor.decode_assignment(assignment), counts)
+
+    async def _rebalance_request(self, api: wire.Api, *fields: object) -> tuple[Any, ...]:
+        """The coordinator answers these only when the other members have asked too."""
+        response = await self._cluster.request_coordinator(
+            CoordinatorType.GROUP, self._group, api, *fields, timeout=_REBALANCE_SECONDS + 5
+        )
+        return tuple(response)
 
     async def _heartbeat(self, generation: Generation) -> None:
-        _, code = await self._cluster.ask_coordinator(
-            *(Role.GROUP, self._group, wire.HEARTBEAT, self._group, generation.number, generation.member_id),
+        _, code = await self._cluster.request_coordinator(
+            *(
+                CoordinatorType.GROUP,
+                self._group,
+                wire.HEARTBEAT,
+                self._group,
+                generation.number,
+                generation.member_id,
+            ),
             timeout=self._session_ms / 3000,
         )
         if code == Code.REBALANCE_IN_PROGRESS:
@@ -110,9 +127,9 @@ class Membership:
         try:
             check(code, f"stay in group {self._group}", group=self._group)
         except PartitionsLost as error:
-            _end(generation, error)
+            _fail(generation, error)
 
-    async def _beat(self, generation: Generation) -> None:
+    async def _heartbeat_loop(self, generation: Generation) -> None:
         """An unreachable coordinator ends nothing: it either keeps the member or refuses its commits."""
         while not generation.failure:
             await asyncio.sleep(min(_HEARTBEAT_SECONDS, self._session_ms / 4000))
@@ -121,11 +138,11 @@ class Membership:
             except Unavailable:
                 self._cluster.forget_routes()
             except Exception as error:
-                _end(generation, error)
+                _fail(generation, error)
 
-    async def _watch_growth(self, generation: Generation) -> None:
+    async def _watch_partition_counts(self, generation: Generation) -> None:
         while not generation.revoked.is_set():
-            await asyncio.sleep(_GROWTH_SECONDS)
+            await asyncio.sleep(_PARTITION_CHECK_SECONDS)
             for topic, count in generation.counts.items():
                 with contextlib.suppress(TamisError):  # whoever reads the topic reports it
                     if len(await self._cluster.leaders(topic)) > count:
@@ -133,20 +150,20 @@ class Membership:
                         generation.revoked.set()
 
     async def leave(self) -> None:
-        await stop(*self._tasks)
+        await cancel_tasks(*self._tasks)
         self._generation = None
         member_id, self._member_id = self._member_id, ""
 
         async def attempt() -> None:
-            _, code = await self._cluster.ask_coordinator(
-                Role.GROUP, self._group, wire.LEAVE_GROUP, self._group, member_id
+            _, code = await self._cluster.request_coordinator(
+                CoordinatorType.GROUP, self._group, wire.LEAVE_GROUP, self._group, member_id
             )
             check(code, f"leave group {self._group}", group=self._group)
 
         if member_id:
-            await self._cluster.patiently(attempt)
+            await self._cluster.retry(attempt)
 
 
-def _end(generation: Generation, failure: Exception) -> None:
+def _fail(generation: Generation, failure: Exception) -> None:
     generation.failure = failure
     generation.revoked.set()

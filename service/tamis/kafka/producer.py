@@ -7,9 +7,9 @@ from itertools import groupby
 from tamis.kafka import encoding, wire
 from tamis.kafka.admin import Admin
 from tamis.kafka.batches import CODECS
-from tamis.kafka.cluster import Cluster, Role
+from tamis.kafka.cluster import Cluster, CoordinatorType
 from tamis.kafka.connection import Address
-from tamis.kafka.refusals import Code, check
+from tamis.kafka.errors import Code, check
 from tamis.records import Output, TopicPartition
 from tamis.settings import Settings
 from tamis.topics.contract import RECORD_OVERHEAD
@@ -19,7 +19,7 @@ TRANSACTION_SECONDS = 10
 shorter, and up to 10 s more until the broker looks."""
 _PACK_RECORDS = 256
 _REQUEST_BYTES = 4 << 20
-_REPLICATION_MS = 8000
+_PRODUCE_TIMEOUT_MS = 8000
 
 Batches = dict[TopicPartition, deque[bytearray]]
 
@@ -44,37 +44,37 @@ class Producer:
         self._timeout_ms = min(TRANSACTION_SECONDS * 1000, settings.kafka_session_timeout_ms)
         self._group = group
         self._sequences: dict[TopicPartition, int] = {}
-        self._thinly_spread: set[str] = set()
+        self._sparse_topics: set[str] = set()
 
     async def start(self) -> None:
         """Take a new identity. That aborts the transactional id's open transaction, and shuts out whatever
         of its requests are still on their way."""
 
         async def attempt() -> None:
-            request = (wire.INIT_PRODUCER_ID, self.transactional_id, self._timeout_ms)
+            arguments = (wire.INIT_PRODUCER_ID, self.transactional_id, self._timeout_ms)
             if self.transactional_id:
-                answer = await self._cluster.ask_coordinator(
-                    Role.TRANSACTION, self.transactional_id, *request
+                response = await self._cluster.request_coordinator(
+                    CoordinatorType.TRANSACTION, self.transactional_id, *arguments
                 )
             else:
-                answer = await self._cluster.ask_any(*request)
-            check(answer[1], "start a producer", group=self._group)
-            self.id, self.epoch = answer[2:]
+                response = await self._cluster.request_any(*arguments)
+            check(response[1], "start a producer", group=self._group)
+            self.id, self.epoch = response[2:]
 
-        await self._cluster.patiently(attempt)
+        await self._cluster.retry(attempt)
         self._sequences.clear()
 
     async def pack(self, output: Output) -> Output:
         """Put a large output into batches now, unless it is spread so thin that they would be tiny."""
-        if len(output.keys) < _PACK_RECORDS or output.topic in self._thinly_spread:
+        if len(output.keys) < _PACK_RECORDS or output.topic in self._sparse_topics:
             return output
         batches = await self._batches([output])
         if len(output.keys) < len(batches) * _PACK_RECORDS // 8:
-            self._thinly_spread.add(output.topic)
-        return encoding.Packed(output.topic, (), (), (), (), (), batches=batches)
+            self._sparse_topics.add(output.topic)
+        return encoding.EncodedOutput(output.topic, (), (), (), (), (), batches=batches)
 
     async def _batches(self, outputs: Sequence[Output]) -> dict[TopicPartition, list[bytearray]]:
-        topic = await self._admin.recent(outputs[0].topic)
+        topic = await self._admin.describe_cached(outputs[0].topic)
         limit = topic.max_record_bytes + RECORD_OVERHEAD
         parts = encoding.split(outputs, topic)
         return {tp: list(encoding.batches(columns, self._codec, limit)) for tp, columns in parts.items()}
@@ -84,19 +84,21 @@ class Producer:
         for output in filter(has_records, outputs):
             topics.setdefault(output.topic, []).append(output)
         batches: Batches = {}
-        for its_outputs in topics.values():
-            for _, same in groupby(its_outputs, type):
-                run = list(same)
-                packed = [each.batches for each in run if isinstance(each, encoding.Packed)]
+        for topic_outputs in topics.values():
+            for _, same_type in groupby(topic_outputs, type):
+                run = list(same_type)
+                packed = [output.batches for output in run if isinstance(output, encoding.EncodedOutput)]
                 for part in packed or [await self._batches(run)]:
-                    for tp, some in part.items():
-                        batches.setdefault(tp, deque()).extend(self._stamped(tp, each) for each in some)
+                    for tp, partition_batches in part.items():
+                        batches.setdefault(tp, deque()).extend(
+                            self._finalize(tp, batch) for batch in partition_batches
+                        )
         return batches
 
-    def _stamped(self, tp: TopicPartition, batch: bytearray) -> bytearray:
+    def _finalize(self, tp: TopicPartition, batch: bytearray) -> bytearray:
         sequence = self._sequences.get(tp, 0)
-        records = encoding.stamped(
-            batch, encoding.Stamp(bool(self.transactional_id), self.id, self.epoch, sequence)
+        records = encoding.finalize_batch(
+            batch, encoding.ProducerFields(bool(self.transactional_id), self.id, self.epoch, sequence)
         )
         self._sequences[tp] = encoding.next_sequence(sequence, records)
         return batch
@@ -105,38 +107,38 @@ class Producer:
         """Returns once all replicas in sync have every batch. Empties `batches` as it goes."""
 
         async def drain(leader: Address, partitions: list[TopicPartition]) -> None:
-            while heads := _heads(batches, partitions):
-                await self._produce(leader, heads, batches)
+            while next_batches := _next_batches(batches, partitions):
+                await self._produce(leader, next_batches, batches)
 
-        await self._cluster.patiently(lambda: self._cluster.each_leader(list(batches), drain))
+        await self._cluster.retry(lambda: self._cluster.for_each_leader(list(batches), drain))
 
     async def _produce(
-        self, leader: Address, heads: dict[TopicPartition, bytearray], batches: Batches
+        self, leader: Address, next_batches: dict[TopicPartition, bytearray], batches: Batches
     ) -> None:
-        answer, _ = await self._cluster.ask(
-            leader, wire.PRODUCE, self.transactional_id, _REPLICATION_MS, heads
+        response, _ = await self._cluster.request(
+            leader, wire.PRODUCE, self.transactional_id, _PRODUCE_TIMEOUT_MS, next_batches
         )
-        refused = []
-        for tp, code, *_ in wire.by_place(answer):
+        failed = []
+        for tp, code, *_ in wire.by_partition(response):
             if code and code != Code.DUPLICATE_SEQUENCE_NUMBER:
-                refused.append((tp, code))
+                failed.append((tp, code))
                 continue
             batches[tp].popleft()
             if not batches[tp]:
                 del batches[tp]
-        for tp, code in refused:
+        for tp, code in failed:
             check(code, f"write to {tp}", needs="WRITE", topic=tp.topic, group=self._group)
 
 
 def has_records(output: Output) -> bool:
-    return bool(output.keys) or isinstance(output, encoding.Packed)
+    return bool(output.keys) or isinstance(output, encoding.EncodedOutput)
 
 
-def _heads(batches: Batches, partitions: list[TopicPartition]) -> dict[TopicPartition, bytearray]:
+def _next_batches(batches: Batches, partitions: list[TopicPartition]) -> dict[TopicPartition, bytearray]:
     """The next batch of as many partitions as one request takes."""
-    heads, size = {}, 0
+    next_batches, size = {}, 0
     for tp in partitions:
         if tp in batches and size < _REQUEST_BYTES:
-            heads[tp] = batches[tp][0]
-            size += len(heads[tp])
-    return heads
+            next_batches[tp] = batches[tp][0]
+            size += len(next_batches[tp])
+    return next_batches

@@ -12,13 +12,13 @@ from typing import Any
 from tamis import secrets
 from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.kafka import wire
-from tamis.kafka.connection import REQUEST_SECONDS, Address, Connection, HandshakeCut, connect
+from tamis.kafka.connection import REQUEST_SECONDS, Address, BrokerConnection, TlsHandshakeDropped, connect
+from tamis.kafka.errors import Code, OutcomeUnknown, RetriableError
 from tamis.kafka.library import ScramAuthenticator
-from tamis.kafka.refusals import Code, Interrupted, Passing
 from tamis.settings import Settings
 
 _PROTOCOL = "TAMIS_KAFKA_SECURITY_PROTOCOL"
-_LONGEST_PATH = 1024
+_MAX_PATH_LENGTH = 1024
 
 
 class Security:
@@ -34,10 +34,10 @@ class Security:
         self._provider = settings.kafka_oauth_provider or ""
         secrets.remember(self._password)
 
-    async def open(self, address: Address) -> Connection:
+    async def open(self, address: Address) -> BrokerConnection:
         try:
             connection = await connect(address, self._tls)
-        except HandshakeCut:
+        except TlsHandshakeDropped:
             if await _probe(address, None, wire.API_VERSIONS):
                 plain = "SASL_PLAINTEXT" if self._mechanism else "PLAINTEXT"
                 raise RunError(
@@ -47,27 +47,29 @@ class Security:
         try:
             await _check_version(connection)
             if self._mechanism:
-                await self._sign_in(connection)
+                await self._authenticate(connection)
         except BaseException as error:
             connection.close()
-            if isinstance(error, Interrupted):
-                raise Passing(str(error)) from None  # the caller's own request has not gone out
+            if isinstance(error, OutcomeUnknown):
+                raise RetriableError(str(error)) from None  # the caller's own request has not gone out
             raise
         return connection
 
-    async def check_sasl_is_not_wanted(self, address: Address) -> None:
+    async def check_sasl_not_required(self, address: Address) -> None:
         """A listener that wants SASL hangs up on other requests without a word, as a dying broker does."""
-        if self._mechanism or not (answer := await _probe(address, self._tls, wire.SASL_HANDSHAKE, "PLAIN")):
+        if self._mechanism or not (
+            response := await _probe(address, self._tls, wire.SASL_HANDSHAKE, "PLAIN")
+        ):
             return
-        code, mechanisms = answer
+        code, mechanisms = response
         if code != Code.ILLEGAL_SASL_STATE:
             raise RunError(
                 f"Kafka at {address} wants SASL ({', '.join(sorted(mechanisms))}): set {_PROTOCOL} to "
                 f"SASL_{self._protocol}"
             )
 
-    async def _sign_in(self, connection: Connection) -> None:
-        code, mechanisms = await connection.ask(wire.SASL_HANDSHAKE, self._mechanism)
+    async def _authenticate(self, connection: BrokerConnection) -> None:
+        code, mechanisms = await connection.request(wire.SASL_HANDSHAKE, self._mechanism)
         if code == Code.UNSUPPORTED_SASL_MECHANISM:
             raise RunError(
                 f"Kafka at {connection.address} does not offer {self._mechanism}: set "
@@ -83,11 +85,11 @@ class Security:
         elif self._mechanism == "OAUTHBEARER":
             token = await _token(self._provider)
             if await self._exchange(connection, f"n,,\x01auth=Bearer {token}\x01\x01".encode()):
-                raise self._refusal(connection)  # a challenge is how this mechanism says no
+                raise self._authentication_error(connection)  # a challenge is how this mechanism says no
         else:
             await self._scram(connection)
 
-    async def _scram(self, connection: Connection) -> None:
+    async def _scram(self, connection: BrokerConnection) -> None:
         scram = ScramAuthenticator(
             loop=asyncio.get_running_loop(),
             sasl_plain_username=self._user,
@@ -103,15 +105,15 @@ class Security:
                 f"the server at {connection.address} cannot prove that it knows this user"
             ) from None
 
-    async def _exchange(self, connection: Connection, message: bytes) -> bytes:
-        code, _, challenge, lifetime_ms = await connection.ask(wire.SASL_AUTHENTICATE, message)
+    async def _exchange(self, connection: BrokerConnection, message: bytes) -> bytes:
+        code, _, challenge, lifetime_ms = await connection.request(wire.SASL_AUTHENTICATE, message)
         if code:
-            raise self._refusal(connection)
+            raise self._authentication_error(connection)
         if lifetime_ms:
-            connection.sign_in_ends = time.monotonic() + 0.8 * lifetime_ms / 1000
+            connection.auth_expires_at = time.monotonic() + 0.8 * lifetime_ms / 1000
         return bytes(challenge or b"")
 
-    def _refusal(self, connection: Connection) -> RunError:
+    def _authentication_error(self, connection: BrokerConnection) -> RunError:
         """The broker's own words are left out, since they may quote what it was sent."""
         if self._mechanism == "OAUTHBEARER":
             return RunError(f"Kafka at {connection.address} refused the OAuth token from {self._provider}")
@@ -121,11 +123,11 @@ class Security:
         )
 
 
-async def _check_version(connection: Connection) -> None:
-    _, ranges = await connection.ask(wire.API_VERSIONS)
-    spoken = {key: range(lowest, highest + 1) for key, lowest, highest in ranges}
+async def _check_version(connection: BrokerConnection) -> None:
+    _, ranges = await connection.request(wire.API_VERSIONS)
+    supported = {key: range(lowest, highest + 1) for key, lowest, highest in ranges}
     for api in (wire.OFFSET_FETCH, wire.FETCH, wire.PRODUCE):
-        if api.version not in spoken.get(api.key, ()):
+        if api.version not in supported.get(api.key, ()):
             raise RunError(
                 f"the server at {connection.address} does not speak {api.name} version {api.version}: "
                 "tamis needs a broker of Kafka 2.5 or later"
@@ -137,7 +139,7 @@ async def _probe(address: Address, tls: ssl.SSLContext | None, api: wire.Api, *f
     try:
         connection = await connect(address, tls)
         try:
-            return await connection.ask(api, *fields, timeout=2)
+            return await connection.request(api, *fields, timeout=2)
         finally:
             connection.close()
     except (Unavailable, RunError):
@@ -160,7 +162,7 @@ def _check_settings(settings: Settings) -> None:
                 problems.append(f"SASL {settings.kafka_sasl_mechanism} needs {variable}")
         elif ("SSL" if name in files else "SASL") not in protocol:
             problems.append(f"{variable} is set, but {_PROTOCOL} is {protocol}, which does not use it")
-        elif name in files and ("-----" in str(value) or len(str(value)) > _LONGEST_PATH):
+        elif name in files and ("-----" in str(value) or len(str(value)) > _MAX_PATH_LENGTH):
             problems.append(f"{variable} must be a file's path, not its contents")  # which may be a key
         elif name in files and not os.access(value, os.R_OK):
             problems.append(f"{variable}: there is no readable file {value}")

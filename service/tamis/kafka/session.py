@@ -5,40 +5,46 @@ import contextlib
 from collections.abc import Mapping, Sequence, Set
 
 from tamis.errors import TamisError, Unavailable
-from tamis.kafka.cluster import Cluster, stop
+from tamis.kafka.cluster import Cluster, cancel_tasks
 from tamis.kafka.delivery import DeliveryGuarantee
 from tamis.kafka.fetcher import Fetcher
 from tamis.kafka.membership import Generation
 from tamis.kafka.producer import has_records
-from tamis.kafka.takeover import Footing, out_of_range
+from tamis.kafka.takeover import StartOffsets, out_of_range_reason
 from tamis.records import Output, TopicPartition
 from tamis.topics.contract import Chunk, PartitionsLost
 
 COMMIT_SECONDS = 20.0
-FAREWELL_SECONDS = 2.0
+CLEANUP_SECONDS = 2.0
 """For calls that only spare others a wait."""
 
 
 class KafkaSession:
     def __init__(
-        self, cluster: Cluster, generation: Generation, delivery: DeliveryGuarantee, footing: Footing
+        self,
+        cluster: Cluster,
+        generation: Generation,
+        delivery: DeliveryGuarantee,
+        start_offsets: StartOffsets,
     ) -> None:
-        self.positions: Mapping[TopicPartition, int] = footing.positions
+        self.positions: Mapping[TopicPartition, int] = start_offsets.positions
         self.revoked = generation.revoked
         self._generation = generation
         self._delivery = delivery
-        self._stranded = footing.stranded
-        self._committed = {tp: at for tp, at in footing.positions.items() if tp not in self._stranded}
-        self._fetcher = Fetcher(cluster, self._committed, footing.ends)
+        self._out_of_range = start_offsets.out_of_range
+        self._committed = {
+            tp: offset for tp, offset in start_offsets.positions.items() if tp not in self._out_of_range
+        }
+        self._fetcher = Fetcher(cluster, self._committed, start_offsets.ends)
         self._failure: Exception | None = None
         self._waker = asyncio.create_task(self._wake_when_revoked())
         self._released = False
 
     @property
     def blocked(self) -> Mapping[TopicPartition, str]:
-        group, gone = self._generation.group, self._fetcher.out_of_range
-        overtaken = {tp: out_of_range(group, tp, offset) for tp, offset in gone.items()}
-        return self._fetcher.trouble | overtaken | self._stranded
+        group, offsets = self._generation.group, self._fetcher.out_of_range
+        reasons = {tp: out_of_range_reason(group, tp, offset) for tp, offset in offsets.items()}
+        return self._fetcher.fetch_errors | reasons | self._out_of_range
 
     async def _wake_when_revoked(self) -> None:
         await self.revoked.wait()
@@ -71,7 +77,7 @@ class KafkaSession:
     async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
         self._check_alive()
         # The group checks the generation only of a commit that has offsets.
-        offsets = {tp: at for tp, at in positions.items() if tp in self._committed} or self._committed
+        offsets = {tp: offset for tp, offset in positions.items() if tp in self._committed} or self._committed
         if not offsets:
             if any(map(has_records, outputs)):
                 raise PartitionsLost(f"this worker reads no partition for group {self._generation.group}")
@@ -93,16 +99,16 @@ class KafkaSession:
         self._released = True
         self._failure = PartitionsLost(f"the partitions of group {self._generation.group} were given up")
         self._fetcher.wake()
-        await stop(self._waker)
+        await cancel_tasks(self._waker)
         await self._fetcher.close()
-        await abandon(self._delivery)
+        await abort(self._delivery)
 
     def _check_alive(self) -> None:
         if failure := self._failure or self._generation.failure:
             raise failure
 
 
-async def abandon(delivery: DeliveryGuarantee) -> None:
+async def abort(delivery: DeliveryGuarantee) -> None:
     with contextlib.suppress(TamisError, TimeoutError):
-        async with asyncio.timeout(FAREWELL_SECONDS):
-            await delivery.abandon()
+        async with asyncio.timeout(CLEANUP_SECONDS):
+            await delivery.abort()

@@ -15,53 +15,53 @@ from tamis.topics.rules import first_offset
 _RESET = "stop the service and choose where to go on with `tamis offsets reset`"
 
 
-class Footing(NamedTuple):
+class StartOffsets(NamedTuple):
     """`stranded` partitions have lost their place, and say why. Only a person may choose a new one."""
 
     positions: dict[TopicPartition, int]
     ends: dict[TopicPartition, int]
-    stranded: dict[TopicPartition, str]
+    out_of_range: dict[TopicPartition, str]
 
 
-def out_of_range(group: str, tp: TopicPartition, offset: int) -> str:
+def out_of_range_reason(group: str, tp: TopicPartition, offset: int) -> str:
     return f"group {group} is at offset {offset} of {tp}, which the topic no longer holds; {_RESET}"
 
 
-def _expired(group: str, tp: TopicPartition) -> str:
+def _expired_reason(group: str, tp: TopicPartition) -> str:
     return f"group {group} has read {tp} before, but its offset has expired or was deleted; {_RESET}"
 
 
-async def take_over(
+async def resolve_start_offsets(
     cluster: Cluster,
     admin: Admin,
     generation: Generation,
     delivery: DeliveryGuarantee,
     starts: Mapping[str, Start],
-) -> Footing:
+) -> StartOffsets:
     group, partitions = generation.group, generation.partitions
     if not partitions:
-        return Footing({}, {}, {})
+        return StartOffsets({}, {}, {})
     committed = await groups.stable_offsets(cluster, group, partitions)
     marked = await marks.load(cluster, admin, group)
-    ends = await admin.find(partitions, LATEST)
-    footing, pins = Footing({}, ends, {}), {}
+    ends = await admin.find_offsets(partitions, LATEST)
+    start_offsets, initial = StartOffsets({}, ends, {}), {}
     for tp, span in (await admin.spans(partitions, settled=True)).items():
         if (offset := committed.get(tp)) is not None:
             if not span.start <= offset <= span.end:
-                footing.stranded[tp] = out_of_range(group, tp, offset)
+                start_offsets.out_of_range[tp] = out_of_range_reason(group, tp, offset)
         elif tp in marked:
-            offset, footing.stranded[tp] = span.start, _expired(group, tp)
+            offset, start_offsets.out_of_range[tp] = span.start, _expired_reason(group, tp)
         else:
             start = Start() if _added_later(tp, marked) else starts[tp.topic]
-            offset = pins[tp] = first_offset(start, span._replace(end=ends[tp]))
-        footing.positions[tp] = offset
+            offset = initial[tp] = first_offset(start, span._replace(end=ends[tp]))
+        start_offsets.positions[tp] = offset
     # Starting points are stored at once, so that a restart skips nothing. They go first, because at least
     # once a commit can stop half way, and a mark without its offset would read as expired.
-    if pins:
-        await delivery.commit([], pins)
-    if unmarked := {tp: footing.positions[tp] for tp in partitions if tp not in marked}:
+    if initial:
+        await delivery.commit([], initial)
+    if unmarked := {tp: start_offsets.positions[tp] for tp in partitions if tp not in marked}:
         await delivery.commit([marks.output(group, unmarked, generation.counts)], unmarked)
-    return footing
+    return start_offsets
 
 
 def _added_later(tp: TopicPartition, marked: Mapping[TopicPartition, int]) -> bool:

@@ -10,14 +10,14 @@ from tamis.kafka.batches import APPEND_TIME, HEADER
 from tamis.kafka.library import CorruptRecordException, DefaultRecordBatch, decode_varint
 from tamis.records import Headers, Message, PlainMessage, Sieve, Siftable, TopicPartition
 
-Raw = memoryview | bytes
-FAULTS = (ValueError, IndexError, CorruptRecordException)
+BatchBytes = memoryview | bytes
+DECODE_ERRORS = (ValueError, IndexError, CorruptRecordException)
 _PIECE_BYTES = 32 << 10
 """So much is read at a time, which stays in the processor's nearest caches while it is sifted."""
 _FEWEST = 8
 
 
-class Unread(Siftable):
+class LazyRecords(Siftable):
     """Each reading makes the records anew, and most slices are as lazy as the whole. Only the last batch from
     which a few were taken is kept as objects, for those who go through it a few at a time.
 
@@ -25,13 +25,13 @@ class Unread(Siftable):
     """
 
     def __init__(
-        self, tp: TopicPartition, batches: Sequence[Raw], starts: Sequence[int], span: range
+        self, tp: TopicPartition, batches: Sequence[BatchBytes], starts: Sequence[int], span: range
     ) -> None:
         """`starts` has the number of each batch's first record, and then the total. `span` says which are wanted."""
         first, stop = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
         self._tp, self._span = tp, span
         self._batches, self._starts = batches[first:stop], starts[first : stop + 1]
-        self._opened: tuple[int, list[Message]] = -1, []
+        self._cached_batch: tuple[int, list[Message]] = -1, []
 
     def __len__(self) -> int:
         return len(self._span)
@@ -40,20 +40,20 @@ class Unread(Siftable):
         span = self._span[index]
         if isinstance(span, int):
             return self._record(span)
-        passed_over = span.start - self._starts[bisect_right(self._starts, span.start) - 1]
-        if len(span) <= passed_over // 2 or span.step != 1:  # read anew, it would cost mostly for those
+        skipped = span.start - self._starts[bisect_right(self._starts, span.start) - 1]
+        if len(span) <= skipped // 2 or span.step != 1:  # read anew, it would cost mostly for those
             return list(map(self._record, span))
-        return Unread(self._tp, self._batches, self._starts, span)
+        return LazyRecords(self._tp, self._batches, self._starts, span)
 
     def __iter__(self) -> Iterator[Message]:
         return iter(self.sifted(None))
 
     def sifted(self, sieve: Sieve | None) -> list[Message]:
         kept: list[Message] = []
-        fitting = (self._starts[-1] - self._starts[0]) * _PIECE_BYTES // sum(map(len, self._batches))
-        for piece in self.pieces(max(_FEWEST, fitting)):
-            kept += with_times(
-                list(compress(piece, sieve([each.value for each in piece]))) if sieve else piece
+        per_piece = (self._starts[-1] - self._starts[0]) * _PIECE_BYTES // sum(map(len, self._batches))
+        for piece in self.pieces(max(_FEWEST, per_piece)):
+            kept += fix_timestamps(
+                list(compress(piece, sieve([record.value for record in piece]))) if sieve else piece
             )
         return kept
 
@@ -62,12 +62,12 @@ class Unread(Siftable):
 
     def pieces(self, count: int) -> Iterator[list[Message]]:
         """So many at a time. They still need `with_times`."""
-        done, records = 0, self._from(0, map(DefaultRecordBatch, self._batches))
+        done, records = 0, self._records_after(0, map(DefaultRecordBatch, self._batches))
         while True:
             try:
                 piece = list(islice(records, count))
-            except FAULTS:
-                records = self._from(done, map(self._plainly, self._batches))
+            except DECODE_ERRORS:
+                records = self._records_after(done, map(self._decode_in_python, self._batches))
                 continue
             if not piece:
                 return
@@ -75,42 +75,47 @@ class Unread(Siftable):
             yield piece
 
     def _record(self, number: int) -> Message:
-        first, records = self._opened
+        first, records = self._cached_batch
         if not first <= number < first + len(records):
             index = bisect_right(self._starts, number) - 1
             whole = range(first := self._starts[index], self._starts[index + 1])
-            self._opened = first, (records := list(Unread(self._tp, self._batches, self._starts, whole)))
+            self._cached_batch = (
+                first,
+                (records := list(LazyRecords(self._tp, self._batches, self._starts, whole))),
+            )
         return records[number - first]
 
-    def _from(self, done: int, batches: Iterator[Any]) -> Iterator[Message]:
+    def _records_after(self, done: int, batches: Iterator[Any]) -> Iterator[Message]:
         """The last batch is read to its end if all of it is wanted, which shows that no bytes are left over."""
         span, first = self._span, self._starts[0]
         stop = None if span.stop == self._starts[-1] else span.stop - first
         return islice(chain.from_iterable(batches), span.start + done - first, stop)
 
-    def _plainly(self, batch: Raw) -> Iterator[Message]:
+    def _decode_in_python(self, batch: BatchBytes) -> Iterator[Message]:
         try:
-            yield from plain_records(batch)
-        except FAULTS as error:
+            yield from python_records(batch)
+        except DECODE_ERRORS as error:
             raise unreadable(self._tp, HEADER.unpack_from(batch)[0], str(error)) from None
 
 
-def with_times(messages: list[Message]) -> list[Message]:
+def fix_timestamps(messages: list[Message]) -> list[Message]:
     """The compiled record gives None for the timestamp -1."""
-    if all([each.timestamp for each in messages]):  # noqa: C419 (a generator takes twice as long)
+    if all([record.timestamp for record in messages]):  # noqa: C419 (a generator takes twice as long)
         return messages
     return [
-        PlainMessage(each.key, each.value, each.headers, -1, each.offset) if each.timestamp is None else each
-        for each in messages
+        PlainMessage(record.key, record.value, record.headers, -1, record.offset)
+        if record.timestamp is None
+        else record
+        for record in messages
     ]
 
 
-def plain_records(batch: Raw) -> Iterator[Message]:
+def python_records(batch: BatchBytes) -> Iterator[Message]:
     """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
     base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
     data, at = bytearray(batch), HEADER.size
 
-    def number() -> int:
+    def varint() -> int:
         nonlocal at
         if at >= len(data):
             raise ValueError("a record is cut short")
@@ -119,15 +124,15 @@ def plain_records(batch: Raw) -> Iterator[Message]:
 
     def field() -> bytes | None:
         nonlocal at
-        if (length := number()) < 0:
+        if (length := varint()) < 0:
             return None
         return bytes(data[at : (at := at + length)])
 
     for _ in range(count):
-        end = number() + at
-        _, time_delta, offset_delta, key, value = number(), number(), number(), field(), field()
+        end = varint() + at
+        _, time_delta, offset_delta, key, value = varint(), varint(), varint(), field(), field()
         headers: Headers = [
-            ((field() or b"").decode(errors="surrogateescape"), field()) for _ in range(number())
+            ((field() or b"").decode(errors="surrogateescape"), field()) for _ in range(varint())
         ]
         if at != end or end > len(data):
             raise ValueError("a record has the wrong length")
@@ -137,8 +142,8 @@ def plain_records(batch: Raw) -> Iterator[Message]:
         raise ValueError("it holds more than its records")
 
 
-def unreadable(tp: TopicPartition, offset: int, why: str) -> Unreadable:
+def unreadable(tp: TopicPartition, offset: int, reason: str) -> Unreadable:
     return Unreadable(
-        f"cannot read the record batch at {tp}:{offset}: {why}. "
+        f"cannot read the record batch at {tp}:{offset}: {reason}. "
         "To go on without it, move past it with `tamis offsets reset`"
     )

@@ -14,7 +14,7 @@ from tamis.kafka.library import types
 from tamis.records import TopicPartition
 
 T = TypeVar("T")
-Pieces = Sequence[bytes | bytearray]
+Buffers = Sequence[bytes | bytearray]
 
 
 class Api(NamedTuple):
@@ -23,7 +23,7 @@ class Api(NamedTuple):
     name: str
     key: int
     version: int
-    encode: Callable[..., Pieces]
+    encode: Callable[..., Buffers]
     decode: Callable[[memoryview], Any]
     flexible: bool = False
 
@@ -35,47 +35,47 @@ def by_topic(rows: Iterable[tuple[TopicPartition, T]]) -> list[tuple[str, list[T
     return list(topics.items())
 
 
-def by_place(topics: Iterable[tuple[str, list[tuple[Any, ...]]]]) -> Iterator[tuple[Any, ...]]:
+def by_partition(topics: Iterable[tuple[str, list[tuple[Any, ...]]]]) -> Iterator[tuple[Any, ...]]:
     """An answer's rows, each with its place instead of its partition number."""
     return ((TopicPartition(topic, row[0]), *row[1:]) for topic, rows in topics for row in rows)
 
 
-def _api(name: str, key: int, version: int, request: Any, response: Any) -> Api:
+def _api(name: str, key: int, version: int, request_schema: Any, response_schema: Any) -> Api:
     return Api(
         name,
         key,
         version,
-        lambda *fields: [request.encode(fields)],
-        lambda body: response.decode(BytesIO(body)),
-        request.has_tagged_fields,
+        lambda *fields: [request_schema.encode(fields)],
+        lambda body: response_schema.decode(BytesIO(body)),
+        request_schema.has_tagged_fields,
     )
 
 
-def _stock(request: Any) -> Api:
+def _from_aiokafka(request: Any) -> Api:
     name = request.__name__.partition("Request")[0]
     return _api(name, request.API_KEY, request.API_VERSION, request.SCHEMA, request.RESPONSE_TYPE.SCHEMA)
 
 
-ADD_OFFSETS_TO_TXN = _stock(library.transaction.AddOffsetsToTxnRequest_v0)
-ADD_PARTITIONS_TO_TXN = _stock(library.transaction.AddPartitionsToTxnRequest_v0)
-API_VERSIONS = _stock(library.admin.ApiVersionRequest_v0)
-CREATE_TOPICS = _stock(library.admin.CreateTopicsRequest_v3)
-DELETE_GROUPS = _stock(library.admin.DeleteGroupsRequest_v1)
-DELETE_TOPICS = _stock(library.admin.DeleteTopicsRequest_v1)
-DESCRIBE_CONFIGS = _stock(library.admin.DescribeConfigsRequest_v2)
-DESCRIBE_GROUPS = _stock(library.admin.DescribeGroupsRequest_v1)
-END_TXN = _stock(library.transaction.EndTxnRequest_v0)
-FIND_COORDINATOR = _stock(library.coordination.FindCoordinatorRequest_v1)
-HEARTBEAT = _stock(library.group.HeartbeatRequest_v1)
-INIT_PRODUCER_ID = _stock(library.transaction.InitProducerIdRequest_v0)
-JOIN_GROUP = _stock(library.group.JoinGroupRequest_v5)
-LEAVE_GROUP = _stock(library.group.LeaveGroupRequest_v1)
-LIST_OFFSETS = _stock(library.offset.OffsetRequest_v2)
-METADATA = _stock(library.metadata.MetadataRequest_v4)
-OFFSET_COMMIT = _stock(library.commit.OffsetCommitRequest_v3)
-SASL_AUTHENTICATE = _stock(library.admin.SaslAuthenticateRequest_v1)
-SASL_HANDSHAKE = _stock(library.admin.SaslHandShakeRequest_v1)
-SYNC_GROUP = _stock(library.group.SyncGroupRequest_v3)
+ADD_OFFSETS_TO_TXN = _from_aiokafka(library.transaction.AddOffsetsToTxnRequest_v0)
+ADD_PARTITIONS_TO_TXN = _from_aiokafka(library.transaction.AddPartitionsToTxnRequest_v0)
+API_VERSIONS = _from_aiokafka(library.admin.ApiVersionRequest_v0)
+CREATE_TOPICS = _from_aiokafka(library.admin.CreateTopicsRequest_v3)
+DELETE_GROUPS = _from_aiokafka(library.admin.DeleteGroupsRequest_v1)
+DELETE_TOPICS = _from_aiokafka(library.admin.DeleteTopicsRequest_v1)
+DESCRIBE_CONFIGS = _from_aiokafka(library.admin.DescribeConfigsRequest_v2)
+DESCRIBE_GROUPS = _from_aiokafka(library.admin.DescribeGroupsRequest_v1)
+END_TXN = _from_aiokafka(library.transaction.EndTxnRequest_v0)
+FIND_COORDINATOR = _from_aiokafka(library.coordination.FindCoordinatorRequest_v1)
+HEARTBEAT = _from_aiokafka(library.group.HeartbeatRequest_v1)
+INIT_PRODUCER_ID = _from_aiokafka(library.transaction.InitProducerIdRequest_v0)
+JOIN_GROUP = _from_aiokafka(library.group.JoinGroupRequest_v5)
+LEAVE_GROUP = _from_aiokafka(library.group.LeaveGroupRequest_v1)
+LIST_OFFSETS = _from_aiokafka(library.offset.OffsetRequest_v2)
+METADATA = _from_aiokafka(library.metadata.MetadataRequest_v4)
+OFFSET_COMMIT = _from_aiokafka(library.commit.OffsetCommitRequest_v3)
+SASL_AUTHENTICATE = _from_aiokafka(library.admin.SaslAuthenticateRequest_v1)
+SASL_HANDSHAKE = _from_aiokafka(library.admin.SaslHandShakeRequest_v1)
+SYNC_GROUP = _from_aiokafka(library.group.SyncGroupRequest_v3)
 
 _TEXT = types.CompactString()
 _I16, _I32, _I64 = types.Int16, types.Int32, types.Int64
@@ -128,25 +128,25 @@ _READ_COMMITTED = 1
 
 def _encode_produce(
     transactional_id: str | None, timeout_ms: int, batches: Mapping[TopicPartition, bytearray]
-) -> Pieces:
+) -> Buffers:
     topics = by_topic((tp, (tp.partition, batch)) for tp, batch in batches.items())
-    pieces = [_string(transactional_id) + struct.pack(">hii", _ALL_REPLICAS, timeout_ms, len(topics))]
+    buffers = [_string(transactional_id) + struct.pack(">hii", _ALL_REPLICAS, timeout_ms, len(topics))]
     for topic, rows in topics:
-        pieces.append(_string(topic) + _INT32.pack(len(rows)))
+        buffers.append(_string(topic) + _INT32.pack(len(rows)))
         for partition, batch in rows:
-            pieces += struct.pack(">ii", partition, len(batch)), batch
-    return pieces
+            buffers += struct.pack(">ii", partition, len(batch)), batch
+    return buffers
 
 
-PRODUCE = _stock(library.produce.ProduceRequest_v7)._replace(encode=_encode_produce)
+PRODUCE = _from_aiokafka(library.produce.ProduceRequest_v7)._replace(encode=_encode_produce)
 
 
-class Fetched(NamedTuple):
+class FetchedPartition(NamedTuple):
     """`aborted` lists (producer id, first offset). `records` is a view of the whole answer."""
 
     tp: TopicPartition
     error: int
-    stable_end: int
+    last_stable_offset: int
     aborted: list[tuple[int, int]]
     records: memoryview
 
@@ -158,10 +158,10 @@ _FETCHED_PARTITION = struct.Struct(">ih8xq8xi")
 
 
 def _encode_fetch(
-    offsets: Mapping[TopicPartition, int], wait_ms: int, total_bytes: int, each_bytes: int
-) -> Pieces:
+    offsets: Mapping[TopicPartition, int], wait_ms: int, total_bytes: int, partition_bytes: int
+) -> Buffers:
     topics = by_topic(
-        (tp, _FETCH_PARTITION.pack(tp.partition, -1, offset, -1, each_bytes))
+        (tp, _FETCH_PARTITION.pack(tp.partition, -1, offset, -1, partition_bytes))
         for tp, offset in offsets.items()
     )
     # From a consumer (-1), one byte is enough, outside any fetch session (0, -1).
@@ -170,7 +170,7 @@ def _encode_fetch(
     return [head, *body, _INT32.pack(0)]
 
 
-def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
+def _decode_fetch(body: memoryview) -> tuple[int, list[FetchedPartition]]:
     error, topic_count = _FETCHED.unpack_from(body)
     at, parts = _FETCHED.size, []
     for _ in range(topic_count):
@@ -178,7 +178,7 @@ def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
         topic = str(body[at + 2 : name_end], "utf-8")
         at = name_end + 4
         for _ in range(_INT32.unpack_from(body, name_end)[0]):
-            partition, code, stable_end, aborts = _FETCHED_PARTITION.unpack_from(body, at)
+            partition, code, last_stable_offset, aborts = _FETCHED_PARTITION.unpack_from(body, at)
             at += _FETCHED_PARTITION.size
             aborted: list[Any] = []
             if aborts > 0:
@@ -186,7 +186,11 @@ def _decode_fetch(body: memoryview) -> tuple[int, list[Fetched]]:
                 at += 16 * aborts
             start = at + _INT32.size
             at = start + max(0, _INT32.unpack_from(body, at)[0])
-            parts.append(Fetched(TopicPartition(topic, partition), code, stable_end, aborted, body[start:at]))
+            parts.append(
+                FetchedPartition(
+                    TopicPartition(topic, partition), code, last_stable_offset, aborted, body[start:at]
+                )
+            )
     return error, parts
 
 

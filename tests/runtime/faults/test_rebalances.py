@@ -71,7 +71,7 @@ def test_a_broker_restart_in_the_middle_of_a_join_strands_nobody(kafka, cluster)
 
 SLOW_RESTORES = """
     import asyncio, pathlib
-    from tamis.kafka.topics import KafkaBroker
+    from tamis.kafka.broker import KafkaBroker
 
     read = KafkaBroker.read
 

@@ -21,7 +21,7 @@ class KafkaBroker:
         self._admin = Admin(self._cluster, settings.replication_factor)
         self._members: list[KafkaMember] = []
         self._producer: Producer | None = None
-        self._writing = asyncio.Lock()
+        self._write_lock = asyncio.Lock()
 
     async def names(self) -> set[str]:
         return await self._admin.names()
@@ -33,7 +33,7 @@ class KafkaBroker:
         return await self._admin.create(topic, partitions, config)
 
     async def delete(self, topic: str) -> None:
-        async with self._writing:
+        async with self._write_lock:
             self._producer = None  # a topic that is made again knows none of its sequence numbers
             await self._admin.delete(topic)
 
@@ -42,10 +42,10 @@ class KafkaBroker:
 
     async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
         partitions = await self._admin.partitions(topic)
-        ends = await self._admin.find(
+        ends = await self._admin.find_offsets(
             partitions, LATEST
         )  # first, so that a record written meanwhile is not passed
-        found = await self._admin.find(partitions, max(0, timestamp))
+        found = await self._admin.find_offsets(partitions, max(0, timestamp))
         return {tp: ends[tp] if found[tp] < 0 else found[tp] for tp in partitions}
 
     def read(
@@ -54,9 +54,11 @@ class KafkaBroker:
         return reading.read(self._cluster, self._admin, starts, ends)
 
     async def write(self, outputs: Sequence[Output]) -> None:
-        async with self._writing:
+        async with self._write_lock:
             for output in outputs:
-                if output.keys and (misfits := (await self._admin.recent(output.topic)).misfits(output)):
+                if output.keys and (
+                    misfits := (await self._admin.describe_cached(output.topic)).misfits(output)
+                ):
                     raise RunError(misfits[min(misfits)])
             producer, self._producer = self._producer, None  # it is kept only if all goes well
             if not producer:
@@ -79,9 +81,9 @@ class KafkaBroker:
     async def move(self, group: str, offsets: Mapping[TopicPartition, int]) -> None:
         await self._check_stopped(group)
         try:
-            await groups.store_offsets(self._cluster, group, offsets)
+            await groups.commit_offsets(self._cluster, group, offsets)
         except PartitionsLost:
-            raise _running(group) from None
+            raise _running_error(group) from None
 
     async def forget(self, group: str) -> None:
         """The marks go first: without its offsets, a marked group would look expired."""
@@ -92,7 +94,7 @@ class KafkaBroker:
     async def _check_stopped(self, group: str) -> None:
         """Also waits for a dead worker's transaction, which could still change the offsets."""
         if await self.is_running(group):
-            raise _running(group)
+            raise _running_error(group)
         await self.offsets(group)
 
     async def close(self) -> None:
@@ -100,7 +102,7 @@ class KafkaBroker:
         self._cluster.close()
 
 
-def _running(group: str) -> RunError:
+def _running_error(group: str) -> RunError:
     return RunError(
         f"group {group} is running; stop it first (a killed worker counts until its session ends)"
     )

@@ -16,7 +16,7 @@ PROTOCOL = "tamis-1"
 """The name carries the format version: the broker lets no member join that speaks another."""
 
 
-class Offer(msgspec.Struct, frozen=True):
+class MemberSubscription(msgspec.Struct, frozen=True):
     """A member's topics with the partition counts that it sees. A changed offer starts a rebalance."""
 
     counts: dict[str, int]
@@ -28,37 +28,41 @@ class Offer(msgspec.Struct, frozen=True):
         return bytes(ConsumerProtocolMemberMetadata.SCHEMA.encode(fields))
 
 
-def decode_offer(data: bytes) -> Offer:
+def decode_subscription(data: bytes) -> MemberSubscription:
     try:
-        return msgspec.json.decode(ConsumerProtocolMemberMetadata.decode(data).user_data, type=Offer)
+        return msgspec.json.decode(
+            ConsumerProtocolMemberMetadata.decode(data).user_data, type=MemberSubscription
+        )
     except (ValueError, TypeError):
         raise RunError("a program other than tamis is running in this group") from None
 
 
-def assign(offers: Mapping[str, Offer]) -> dict[str, list[TopicPartition]]:
+def assign(subscriptions: Mapping[str, MemberSubscription]) -> dict[str, list[TopicPartition]]:
     """Partitions of the same number stay together, so that equal keys of several sources meet.
 
     A sole owner stays the owner when others join.
     """
-    members = sorted(offers)
-    sole = any(offer.sole_owner for offer in offers.values())
+    members = sorted(subscriptions)
+    sole = any(subscription.sole_owner for subscription in subscriptions.values())
     if sole:
-        members.sort(key=lambda member: not offers[member].owns_some)
-    shares: dict[str, list[TopicPartition]] = {member: [] for member in members}
-    for topic in sorted({topic for offer in offers.values() for topic in offer.counts}):
-        readers = members[:1] if sole else members
-        readers = [member for member in readers if topic in offers[member].counts]
-        if readers:
-            for number in range(max(offer.counts.get(topic, 0) for offer in offers.values())):
-                shares[readers[number % len(readers)]].append(TopicPartition(topic, number))
-    return shares
+        members.sort(key=lambda member: not subscriptions[member].owns_some)
+    assignments: dict[str, list[TopicPartition]] = {member: [] for member in members}
+    for topic in sorted({topic for subscription in subscriptions.values() for topic in subscription.counts}):
+        subscribers = members[:1] if sole else members
+        subscribers = [member for member in subscribers if topic in subscriptions[member].counts]
+        if subscribers:
+            for number in range(
+                max(subscription.counts.get(topic, 0) for subscription in subscriptions.values())
+            ):
+                assignments[subscribers[number % len(subscribers)]].append(TopicPartition(topic, number))
+    return assignments
 
 
-def encode_share(partitions: list[TopicPartition]) -> bytes:
+def encode_assignment(partitions: list[TopicPartition]) -> bytes:
     topics = wire.by_topic((tp, tp.partition) for tp in partitions)
     return bytes(ConsumerProtocolMemberAssignment.SCHEMA.encode((0, topics, b"")))
 
 
-def decode_share(data: bytes) -> list[TopicPartition]:
+def decode_assignment(data: bytes) -> list[TopicPartition]:
     topics = ConsumerProtocolMemberAssignment.decode(data).assignment if data else []
     return [TopicPartition(topic, number) for topic, numbers in topics for number in numbers]

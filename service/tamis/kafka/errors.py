@@ -75,19 +75,19 @@ class Code(enum.IntEnum):
     PRODUCER_FENCED = 90
 
 
-class Passing(Unavailable):
+class RetriableError(Unavailable):
     """Safe to ask again, after looking up afresh who leads and who coordinates."""
 
 
-class Busy(Passing):
+class Busy(RetriableError):
     """An earlier transaction has yet to end. Ask the same broker again."""
 
 
-class Interrupted(Unavailable):
+class OutcomeUnknown(Unavailable):
     """The request went out and no answer came: it may have taken effect, or may yet."""
 
 
-class Missing(Unavailable):
+class UnknownTopic(Unavailable):
     def __init__(self, topic: str) -> None:
         super().__init__(f"topic {topic} does not exist")
 
@@ -96,22 +96,24 @@ class ProducerExpired(Unavailable):
     """The broker has forgotten a transactional id that was idle for long."""
 
 
-def _each(kind: type[TamisError], names: str) -> dict[int, type[TamisError]]:
-    return {Code[name]: kind for name in names.split()}
+def _classify(error_type: type[TamisError], names: str) -> dict[int, type[TamisError]]:
+    return {Code[name]: error_type for name in names.split()}
 
 
-_KINDS = {
-    **_each(Busy, "CONCURRENT_TRANSACTIONS UNSTABLE_OFFSET_COMMIT"),
-    **_each(ProducerExpired, "INVALID_PRODUCER_ID_MAPPING"),
-    **_each(PartitionsLost, "ILLEGAL_GENERATION UNKNOWN_MEMBER_ID REBALANCE_IN_PROGRESS FENCED_INSTANCE_ID"),
-    **_each(
-        Passing,
+_ERROR_TYPES = {
+    **_classify(Busy, "CONCURRENT_TRANSACTIONS UNSTABLE_OFFSET_COMMIT"),
+    **_classify(ProducerExpired, "INVALID_PRODUCER_ID_MAPPING"),
+    **_classify(
+        PartitionsLost, "ILLEGAL_GENERATION UNKNOWN_MEMBER_ID REBALANCE_IN_PROGRESS FENCED_INSTANCE_ID"
+    ),
+    **_classify(
+        RetriableError,
         """UNKNOWN_TOPIC_OR_PARTITION LEADER_NOT_AVAILABLE NOT_LEADER_OR_FOLLOWER REQUEST_TIMED_OUT
         BROKER_NOT_AVAILABLE REPLICA_NOT_AVAILABLE NETWORK_EXCEPTION COORDINATOR_LOAD_IN_PROGRESS
         COORDINATOR_NOT_AVAILABLE NOT_COORDINATOR NOT_ENOUGH_REPLICAS NOT_ENOUGH_REPLICAS_AFTER_APPEND
         NOT_CONTROLLER KAFKA_STORAGE_ERROR FENCED_LEADER_EPOCH UNKNOWN_LEADER_EPOCH OFFSET_NOT_AVAILABLE""",
     ),
-    **_each(
+    **_classify(
         RunError,
         """MESSAGE_TOO_LARGE INVALID_TOPIC RECORD_LIST_TOO_LARGE INCONSISTENT_GROUP_PROTOCOL INVALID_GROUP_ID
         INVALID_SESSION_TIMEOUT INVALID_TIMESTAMP UNSUPPORTED_VERSION INVALID_PARTITIONS INVALID_CONFIG
@@ -133,7 +135,13 @@ _HINTS: dict[int, str] = {
 
 
 def check(
-    code: int, doing: str, *, needs: str = "READ", topic: str = "", group: str = "", detail: str | None = None
+    code: int,
+    action: str,
+    *,
+    needs: str = "READ",
+    topic: str = "",
+    group: str = "",
+    detail: str | None = None,
 ) -> None:
     """Raise what a code means. `needs` is the ACL operation that the request takes on its topic or group."""
     if not code:
@@ -145,7 +153,7 @@ def check(
         Code.CLUSTER_AUTHORIZATION_FAILED: "WRITE on a topic, or IDEMPOTENT_WRITE on the cluster",
     }
     if code in acls:
-        raise RunError(f"Kafka does not allow this user to {doing}: it lacks the ACL {acls[code]}")
-    why = scrub(detail) if detail else _HINTS.get(code)
+        raise RunError(f"Kafka does not allow this user to {action}: it lacks the ACL {acls[code]}")
+    reason = scrub(detail) if detail else _HINTS.get(code)
     name = _NAMES.get(code, f"error {code}")
-    raise _KINDS.get(code, Unavailable)(f"cannot {doing}: {name}" + (f" ({why})" if why else ""))
+    raise _ERROR_TYPES.get(code, Unavailable)(f"cannot {action}: {name}" + (f" ({reason})" if reason else ""))
