@@ -1,4 +1,4 @@
-"""The topics contract on Apache Kafka 2.5 and later, over aiokafka's protocol and record codecs."""
+"""The `Broker` implementation for Apache Kafka 2.5 and later, on aiokafka's protocol and record codecs."""
 
 from tamis.kafka.broker import KafkaBroker
 

@@ -1,4 +1,4 @@
-"""Topics: what they are, how far they reach, and making and deleting them."""
+"""Topic administration: metadata, configuration, offset lookup, creation and deletion."""
 
 import contextlib
 import time
@@ -19,6 +19,8 @@ _CONTROLLER_TIMEOUT_MS = 8000
 
 
 class Admin:
+    """An admin client for topics, which retries retriable errors."""
+
     def __init__(self, cluster: Cluster, replication_factor: int | None) -> None:
         self._cluster = cluster
         self._replication_factor = replication_factor
@@ -50,7 +52,7 @@ class Admin:
         )
 
     async def describe_cached(self, topic: str) -> TopicInfo:
-        """A topic that must exist, as it was a few seconds ago at most."""
+        """Describe a topic from metadata at most `METADATA_SECONDS` old. Raises UnknownTopic if it is absent."""
         if (known := self._cache.get(topic)) and time.monotonic() - known[1] < METADATA_SECONDS:
             return known[0]
         if not (info := await self.describe(topic)):
@@ -62,7 +64,7 @@ class Admin:
         return [TopicPartition(topic, number) for number in range(len(leaders))]
 
     async def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> bool:
-        if await self.describe(topic):  # asking to create it would need an ACL even so
+        if await self.describe(topic):  # CreateTopics needs an ACL even if the topic exists
             return False
 
         async def attempt() -> bool:
@@ -96,14 +98,17 @@ class Admin:
         self._cluster.forget_routes()
 
     async def _controller(self) -> tuple[Address, int]:
-        """Who makes and deletes topics, and how many brokers there are."""
+        """Return the controller's address and the number of brokers."""
         brokers, controller, _ = await self._cluster.metadata([])
         if controller not in brokers:
             raise RetriableError("Kafka has no controller")
         return brokers[controller], len(brokers)
 
     async def _check_propagated(self, topic: str, *, exists: bool) -> None:
-        """News of a topic reaches the brokers one by one, and the next call may ask any of them."""
+        """Raise RetriableError until every reachable broker knows of a topic's creation or deletion.
+
+        Metadata reaches the brokers one by one, and the next request may go to any of them.
+        """
         for address in (await self._cluster.metadata([])).brokers.values():
             known = exists
             with contextlib.suppress(Unavailable):
@@ -124,7 +129,10 @@ class Admin:
     async def find_offsets(
         self, partitions: Collection[TopicPartition], timestamp: int, *, settled: bool = False
     ) -> dict[TopicPartition, int]:
-        """Each place's first offset at or after a time (-1 if none), or its EARLIEST or LATEST."""
+        """Return each partition's first offset at or after a timestamp, or -1 if there is none.
+
+        The timestamp may also be EARLIEST or LATEST.
+        """
         found: dict[TopicPartition, int] = {}
 
         async def query(address: Address, leader_partitions: list[TopicPartition]) -> None:

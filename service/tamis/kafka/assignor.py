@@ -1,6 +1,6 @@
-"""What members tell the group's leader, and how it shares out the partitions.
+"""The partition assignor, and the encoding of subscriptions and assignments.
 
-Both travel in the consumer protocol's own envelopes, so that Kafka's tools show who reads what.
+Both use the standard consumer protocol's schemas, so that Kafka's tools show which member reads what.
 """
 
 from collections.abc import Mapping
@@ -13,11 +13,14 @@ from tamis.kafka.library import ConsumerProtocolMemberAssignment, ConsumerProtoc
 from tamis.records import TopicPartition
 
 PROTOCOL = "tamis-1"
-"""The name carries the format version: the broker lets no member join that speaks another."""
+"""The assignor's name. It includes the format version, since the coordinator rejects a member with another name."""
 
 
 class MemberSubscription(msgspec.Struct, frozen=True):
-    """A member's topics with the partition counts that it sees. A changed offer starts a rebalance."""
+    """A member's topics, with the partition counts that it sees. A changed one starts a rebalance.
+
+    It is sent as JSON in the subscription's user data, so the field names are part of the protocol.
+    """
 
     counts: dict[str, int]
     sole_owner: bool = False
@@ -38,9 +41,9 @@ def decode_subscription(data: bytes) -> MemberSubscription:
 
 
 def assign(subscriptions: Mapping[str, MemberSubscription]) -> dict[str, list[TopicPartition]]:
-    """Partitions of the same number stay together, so that equal keys of several sources meet.
+    """Assign partitions round-robin by partition number, so that co-partitioned sources stay on one member.
 
-    A sole owner stays the owner when others join.
+    With `sole_owner` one member gets them all, and the current owner keeps them when others join.
     """
     members = sorted(subscriptions)
     sole = any(subscription.sole_owner for subscription in subscriptions.values())

@@ -1,4 +1,4 @@
-"""Kafka's record batch (https://kafka.apache.org/documentation/#recordbatch): its header and compression."""
+"""The header and compression of a record batch (https://kafka.apache.org/documentation/#recordbatch)."""
 
 import mmap
 import struct
@@ -14,9 +14,9 @@ from tamis.kafka.library import snappy_decode, snappy_encode
 # producer id, producer epoch, base sequence, record count.
 HEADER = struct.Struct(">qiibIhiqqqhii")
 LENGTH_END = 12
-"""The length counts the bytes after itself."""
+"""The end of the length field, which counts the bytes after it."""
 CRC_END = 21
-"""The CRC covers the bytes after itself."""
+"""The end of the CRC field, which covers the bytes after it."""
 MAGIC = 2
 CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 0x07, 0x08, 0x10, 0x20
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
@@ -25,7 +25,7 @@ _MAX_REUSED_BYTES = 2 << 20
 
 
 checksum: Callable[[Any], int] = google_crc32c.value
-"""It uses the processor's own instruction, and aiokafka's does not."""
+"""CRC-32C with the CPU's instruction, which aiokafka's implementation does not use."""
 
 
 def _lz4(records: memoryview) -> Any:
@@ -34,7 +34,7 @@ def _lz4(records: memoryview) -> Any:
     return compressor.finish()
 
 
-# The levels are the quick ones: the library's own for gzip and lz4 would cost more than all the rest.
+# Fast compression levels: the library's defaults for gzip and lz4 would cost more than all other work.
 COMPRESS: dict[int, Callable[[memoryview], Any]] = {
     1: lambda records: cramjam.gzip.compress(records, level=3),
     2: lambda records: snappy_encode(bytes(records)),
@@ -49,18 +49,18 @@ _DECOMPRESS_INTO: dict[int, Callable[[Any, Any], int]] = {
 
 
 class Decompressor:
-    """Decompresses into address space of a fixed size, so that no batch can take more memory than that."""
+    """Decompresses batches into a memory map of fixed size, which bounds the memory that one batch can take."""
 
     def __init__(self) -> None:
         self._buffer: mmap.mmap | None = None
 
     def decompress(self, batch: memoryview, attributes: int) -> bytes:
-        """The same batch, uncompressed. Its length and CRC are left as they were."""
+        """Return the batch uncompressed. Its length and CRC fields are not updated."""
         codec, compressed = attributes & CODEC_BITS, batch[HEADER.size :]
         header = bytearray(batch[: HEADER.size])
         struct.pack_into(">h", header, CRC_END, attributes & ~CODEC_BITS)
         try:
-            if codec == CODECS["snappy"]:  # which cannot grow much
+            if codec == CODECS["snappy"]:  # snappy's compression ratio is small, so it needs no bound
                 return b"".join((header, snappy_decode(bytes(compressed))))
             buffer = self._buffer or mmap.mmap(-1, MAX_DECOMPRESSED_BYTES, mmap.MAP_PRIVATE)
             self._buffer = None

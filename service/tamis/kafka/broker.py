@@ -1,4 +1,4 @@
-"""The topics contract on Kafka."""
+"""The `Broker` implementation on Kafka."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
@@ -15,6 +15,8 @@ from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription, Top
 
 
 class KafkaBroker:
+    """A client of one Kafka cluster. It connects on first use."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
@@ -34,7 +36,7 @@ class KafkaBroker:
 
     async def delete(self, topic: str) -> None:
         async with self._write_lock:
-            self._producer = None  # a topic that is made again knows none of its sequence numbers
+            self._producer = None  # a recreated topic does not know this producer's sequence numbers
             await self._admin.delete(topic)
 
     async def spans(self, topic: str, *, settled: bool = False) -> dict[TopicPartition, Span]:
@@ -42,9 +44,8 @@ class KafkaBroker:
 
     async def offsets_at(self, topic: str, timestamp: int) -> dict[TopicPartition, int]:
         partitions = await self._admin.partitions(topic)
-        ends = await self._admin.find_offsets(
-            partitions, LATEST
-        )  # first, so that a record written meanwhile is not passed
+        # The end offsets are read first, so that a record written between the two requests is not skipped.
+        ends = await self._admin.find_offsets(partitions, LATEST)
         found = await self._admin.find_offsets(partitions, max(0, timestamp))
         return {tp: ends[tp] if found[tp] < 0 else found[tp] for tp in partitions}
 
@@ -60,7 +61,7 @@ class KafkaBroker:
                     misfits := (await self._admin.describe_cached(output.topic)).misfits(output)
                 ):
                     raise RunError(misfits[min(misfits)])
-            producer, self._producer = self._producer, None  # it is kept only if all goes well
+            producer, self._producer = self._producer, None  # it is reused only after a successful write
             if not producer:
                 producer = Producer(self._cluster, self._admin, self._settings)
                 await producer.start()
@@ -86,13 +87,16 @@ class KafkaBroker:
             raise _running_error(group) from None
 
     async def forget(self, group: str) -> None:
-        """The marks go first: without its offsets, a marked group would look expired."""
+        """Delete the marks topic and then the group. In the other order, its offsets could look expired."""
         await self._check_stopped(group)
         await self.delete(marks_topic(group))
         await groups.delete(self._cluster, group)
 
     async def _check_stopped(self, group: str) -> None:
-        """Also waits for a dead worker's transaction, which could still change the offsets."""
+        """Raise RunError if the group has members.
+
+        Also waits for a dead worker's open transaction, which could still change the offsets.
+        """
         if await self.is_running(group):
             raise _running_error(group)
         await self.offsets(group)

@@ -1,4 +1,4 @@
-"""Finds the broker that a request is for, and keeps the connections."""
+"""Request routing: cluster metadata, leader and coordinator lookup, the connection pool and retries."""
 
 import asyncio
 import enum
@@ -19,24 +19,31 @@ from tamis.settings import Settings
 T = TypeVar("T")
 
 METADATA_SECONDS = 5.0
-"""How old the knowledge of a topic's partitions and limits may be."""
+"""The maximum age of cached topic metadata: leaders, partition counts and configuration."""
 RETRY_SECONDS = 15.0
-_IDLE_SECONDS = 120.0  # gateways drop quiet connections without a word
+_IDLE_SECONDS = 120.0  # gateways silently drop idle connections
 
 
 class CoordinatorType(enum.IntEnum):
+    """The key type of a FindCoordinator request."""
+
     GROUP = 0
     TRANSACTION = 1
 
 
 class Metadata(NamedTuple):
+    """A Metadata response: broker addresses by node id, the controller's id, and the topics' rows."""
+
     brokers: dict[int, Address]
     controller: int
     topics: list[tuple[int, str, bool, list[Any]]]
 
 
 class Cluster:
-    """Each request has a connection to itself, so a long poll or a join holds up nothing else."""
+    """Routes requests to brokers over pooled connections.
+
+    Each request in flight has a connection to itself, so a long poll or a JoinGroup blocks nothing else.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._addresses = _parse_brokers(settings.brokers or "")
@@ -74,7 +81,10 @@ class Cluster:
             connection.close()
 
     async def request_any(self, api: wire.Api, *fields: Any) -> Any:
-        """For requests that change nothing. The broker that answers is asked first next time."""
+        """Send a request that is safe to repeat to each known broker, until one responds.
+
+        A broker that fails moves to the end of the list.
+        """
         reasons = []
         for address in list(self._addresses):
             try:
@@ -90,7 +100,10 @@ class Cluster:
     async def request_coordinator(
         self, kind: CoordinatorType, name: str, api: wire.Api, *fields: Any, timeout: float = REQUEST_SECONDS
     ) -> Any:
-        """`name` is a group, or a transactional id: a group, a dot and a random part."""
+        """Send a request to a group or transaction coordinator.
+
+        `name` is a group id, or a transactional id: the group id, a dot and a random suffix.
+        """
         if not (address := self._coordinators.get((kind, name))):
             group = name if kind is CoordinatorType.GROUP else name.rpartition(".")[0]
             _, code, _, _, host, port = await self.request_any(wire.FIND_COORDINATOR, name, kind)
@@ -99,7 +112,7 @@ class Cluster:
         return await self.request(address, api, *fields, timeout=timeout)
 
     async def metadata(self, topics: list[str] | None) -> Metadata:
-        """None asks for every topic. Asking never creates one."""
+        """Fetch metadata for some topics, or for all if None. Never auto-creates a topic."""
         _, nodes, _, controller, found = await self.request_any(wire.METADATA, topics, False)
         brokers = {node: Address(host, port) for node, host, port, _ in nodes}
         if not brokers:
@@ -108,7 +121,7 @@ class Cluster:
         return Metadata(brokers, controller, found)
 
     async def leaders(self, topic: str, max_age: float = METADATA_SECONDS) -> list[Address | None]:
-        """The leader of each partition."""
+        """Return the leader of each partition, or None for one that has no leader."""
         now = time.monotonic()
         if (known := self._leaders.get(topic)) and now - known[1] < max_age:
             return known[0]
@@ -123,7 +136,7 @@ class Cluster:
         return leaders
 
     async def route(self, partitions: Iterable[TopicPartition]) -> dict[Address | None, list[TopicPartition]]:
-        """The places that each broker leads. Those without a leader are under None."""
+        """Group partitions by leader. Those without a leader are under None."""
         routes: dict[Address | None, list[TopicPartition]] = {}
         for topic, topic_partitions in wire.by_topic((tp, tp) for tp in partitions):
             leaders = await self.leaders(topic)
@@ -151,9 +164,10 @@ class Cluster:
     async def retry(
         self, attempt: Callable[[], Awaitable[T]], *, seconds: float = RETRY_SECONDS, resend: bool = True
     ) -> T:
-        """Try until passing trouble has passed. When no broker at all answers, give up at once.
+        """Retry retriable errors with backoff until the deadline. Fail at once if no broker is reachable.
 
-        Without `resend`, a request that went unanswered is not sent again: the first copy could still arrive.
+        Without `resend`, a request whose outcome is unknown is not sent again: the first copy could still
+        arrive.
         """
         deadline, delay = time.monotonic() + seconds, 0.001
         while True:
@@ -175,7 +189,7 @@ class Cluster:
 
 
 async def run_concurrently(*coroutines: Coroutine[Any, Any, None]) -> None:
-    """Run all at once. The first error ends the others and is raised as it is."""
+    """Run coroutines concurrently. The first error cancels the others, and is raised without its group."""
     if len(coroutines) == 1:
         return await coroutines[0]
     try:

@@ -1,4 +1,4 @@
-"""One socket to one broker."""
+"""A TCP or TLS connection to one broker, with request framing and timeouts."""
 
 import asyncio
 import math
@@ -19,6 +19,8 @@ _TLS_ALERT = b"\x15\x03"
 
 
 class Address(NamedTuple):
+    """A broker's host and port."""
+
     host: str
     port: int
 
@@ -27,9 +29,10 @@ class Address(NamedTuple):
 
 
 class BrokerConnection(asyncio.BufferedProtocol):
-    """Carries one request at a time, as the broker serves them, and closes if one goes unanswered.
+    """A connection with one request in flight at a time. It closes if a request gets no response.
 
-    A large answer is received straight into a buffer of its own size, and its records are read from there.
+    A broker serves a connection's requests one at a time anyway. A large response is received straight into a
+    buffer of its own, and its records are read from there without a copy.
     """
 
     def __init__(self, address: Address) -> None:
@@ -128,7 +131,7 @@ class BrokerConnection(asyncio.BufferedProtocol):
 
 
 class TlsHandshakeDropped(RetriableError):
-    """The server took the connection and dropped it during the TLS handshake."""
+    """The server accepted the connection and closed it during the TLS handshake."""
 
 
 async def connect(address: Address, tls: ssl.SSLContext | None) -> BrokerConnection:

@@ -1,4 +1,4 @@
-"""Turns the bytes of a fetch into the committed records that they hold."""
+"""Decodes the record batches of a fetch response into chunks of committed records."""
 
 import struct
 from collections.abc import Iterator
@@ -20,23 +20,23 @@ from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk
 
 RECORD_BYTES = 64
-"""What a record weighs beyond its bytes, so that a bound in bytes also bounds tiny records."""
+"""The overhead counted per record, so that a limit in bytes also limits the number of tiny records."""
 _CHUNK_BYTES = 256 << 10
 _MAX_LAZY_BATCH_BYTES = 2 << 20
-"""A batch that weighs more, or that starts before the offset wanted, is read at once and given in pieces."""
+"""A larger batch, or one that starts before the fetch offset, is decoded eagerly into several chunks."""
 _ABORT = b"\0\0"
 _LENGTH_AND_MAGIC = struct.Struct(">8xi4xb")
 _HEADER_FIELDS = struct.Struct(">qi5xIhi16xq6xi")
 
 
 def complete_batches(tp: TopicPartition, offset: int, data: memoryview) -> tuple[memoryview, int]:
-    """The batches that came whole, and the offset after them. A fetch may end in the middle of one."""
+    """Return the complete batches in `data` and the offset after them. A fetch may truncate its last batch."""
     at, last, total = 0, None, len(data)
     while at + _LENGTH_AND_MAGIC.size <= total:
         length, magic = _LENGTH_AND_MAGIC.unpack_from(data, at)
         if magic != MAGIC or length < HEADER.size - LENGTH_END:
             if at:
-                break  # the good ones go first
+                break  # return the valid batches first
             raise unreadable(tp, offset, "it is corrupt, or in a format from before Kafka 0.11")
         if at + LENGTH_END + length > total:
             break
@@ -54,9 +54,9 @@ def chunks(
     aborted: list[tuple[int, int]],
     decompressor: Decompressor,
 ) -> Iterator[Chunk]:
-    """The records from `offset` on, a little at a time. `data` holds whole batches.
+    """Yield the committed records from `offset` on, in chunks of bounded size. `data` holds complete batches.
 
-    Everything before an unreadable batch is given before the error is raised.
+    All records before an unreadable batch are yielded before the error is raised.
     """
     aborts = _AbortedTransactions(aborted) if aborted else None
     builder, at = _ChunkBuilder(tp), 0
@@ -92,7 +92,7 @@ def chunks(
 
 
 class _ChunkBuilder:
-    """The batches of the next chunk."""
+    """Collects the record batches of the next chunk."""
 
     def __init__(self, tp: TopicPartition) -> None:
         self._tp = tp
@@ -114,7 +114,10 @@ class _ChunkBuilder:
 
 
 class _AbortedTransactions:
-    """A producer's records are hidden from the first offset of an aborted transaction to its marker."""
+    """Filters out aborted transactions, as read_committed requires.
+
+    A producer's batches are skipped from the first offset of an aborted transaction to its abort marker.
+    """
 
     def __init__(self, aborted: list[tuple[int, int]]) -> None:
         self._pending = sorted(aborted, key=lambda transaction: transaction[1], reverse=True)

@@ -1,4 +1,4 @@
-"""The two ways to publish outputs and store offsets."""
+"""The delivery guarantees: at-least-once commits, and exactly-once commits in transactions."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
@@ -12,17 +12,19 @@ from tamis.records import Output, TopicPartition
 
 
 class DeliveryGuarantee(Protocol):
-    """Serves one lease. After an error it can only be abandoned."""
+    """Publishes outputs and commits offsets for one group session. After an error, only `abort` is allowed."""
 
     producer: Producer
 
     async def commit(self, outputs: Sequence[Output], offsets: Mapping[TopicPartition, int]) -> None: ...
 
     async def abort(self) -> None:
-        """End what a failed commit left open, so that nobody has to wait for it to time out."""
+        """Abort the transaction that a failed commit left open, so that nobody waits for its timeout."""
 
 
 class AtLeastOnce:
+    """Produces the records, and commits the offsets once they are acknowledged."""
+
     def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
         self._cluster = cluster
         self.producer = producer
@@ -37,10 +39,11 @@ class AtLeastOnce:
 
 
 class ExactlyOnce:
-    """One transaction per commit, fenced by the group's generation (KIP-447).
+    """Commits in one transaction each time, fenced by the group's generation (KIP-447).
 
-    The offsets go in after the records. So either the group refuses them, or the records were in their
-    partitions before the next owner was chosen, and it waits for them as it restores its state.
+    The offsets are sent after the records. So either the coordinator rejects them, or the records were in
+    their partitions before the next owner was assigned, and that owner waits for them as it restores its
+    state.
     """
 
     def __init__(self, cluster: Cluster, producer: Producer, generation: Generation) -> None:
@@ -73,7 +76,7 @@ class ExactlyOnce:
 
         async def attempt() -> None:
             for tp, code in wire.by_partition(await self._request(wire.ADD_PARTITIONS_TO_TXN, topics)):
-                if code and code != Code.OPERATION_NOT_ATTEMPTED:  # another row has the cause
+                if code and code != Code.OPERATION_NOT_ATTEMPTED:  # another partition's error is the cause
                     if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
                         await self._cluster.leaders(tp.topic, max_age=0)  # raises if it was deleted
                     check(code, f"write to {tp}", needs="WRITE", topic=tp.topic, group=self._group)
@@ -88,7 +91,11 @@ class ExactlyOnce:
         await self._cluster.retry(attempt)
 
     async def send_offsets(self, offsets: Mapping[TopicPartition, int]) -> None:
-        """Like `end`, it is never sent twice: a late first copy would land in the next transaction."""
+        """Add the offsets to the transaction.
+
+        Like `end`, it is not resent when its outcome is unknown: a late first copy would land in the next
+        transaction.
+        """
         producer, group = self.producer, self._group
         topics = wire.by_topic((tp, (tp.partition, offset, -1, None)) for tp, offset in offsets.items())
         fields = (producer.transactional_id, group, producer.id, producer.epoch, *self._generation.fence())

@@ -1,4 +1,4 @@
-"""Turns outputs into record batches."""
+"""Encodes outputs as record batches."""
 
 import struct
 from collections import defaultdict
@@ -20,6 +20,8 @@ _MIN_RECORD_BYTES = 7
 
 
 class RecordColumns(NamedTuple):
+    """Records as parallel sequences, in the argument order of the batch builder's `append`."""
+
     timestamps: Sequence[int]
     keys: Sequence[bytes | None]
     values: Sequence[bytes | None]
@@ -27,7 +29,7 @@ class RecordColumns(NamedTuple):
 
 
 class ProducerFields(NamedTuple):
-    """Who writes a batch, and the number of its first record among that writer's on its partition."""
+    """The header fields that identify a batch's producer. `sequence` is that of the batch's first record."""
 
     transactional: bool
     producer_id: int
@@ -37,7 +39,9 @@ class ProducerFields(NamedTuple):
 
 @dataclass(slots=True)
 class EncodedOutput(Output):
-    """An output whose records are in batches already, and no longer in its lists. The batches lack a stamp."""
+    """An output whose records are held as encoded batches, not in its lists. They still need
+    `finalize_batch`.
+    """
 
     batches: dict[TopicPartition, list[bytearray]] = field(default_factory=dict)
 
@@ -46,7 +50,7 @@ NO_PRODUCER = ProducerFields(False, -1, -1, -1)
 
 
 def finalize_batch(batch: bytearray, producer: ProducerFields) -> int:
-    """Make a batch this writer's, and give it its length and checksum. Gives its number of records."""
+    """Write the producer fields, the length and the CRC into a batch. Returns its record count."""
     *start, attributes, last, first_time, last_time, _, _, _, records = HEADER.unpack_from(batch)
     attributes = attributes & ~TRANSACTIONAL | TRANSACTIONAL * producer.transactional
     HEADER.pack_into(batch, 0, *start, attributes, last, first_time, last_time, *producer[1:], records)
@@ -56,7 +60,7 @@ def finalize_batch(batch: bytearray, producer: ProducerFields) -> int:
 
 
 def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, RecordColumns]:
-    """The records of one topic's outputs by partition, in order."""
+    """Group the records of one topic's outputs by partition, keeping their order."""
     per_output = [
         RecordColumns(output.timestamps, output.keys, output.values, output.headers) for output in outputs
     ]
@@ -82,12 +86,15 @@ def _pick(columns: RecordColumns, rows: list[int]) -> RecordColumns:
 
 
 def next_sequence(sequence: int, records: int) -> int:
-    """Sequence numbers go round to 0, never below it."""
+    """Return the sequence number after `records` more records. It wraps to 0, and is never negative."""
     return (sequence + records) & 0x7FFFFFFF
 
 
 def batches(columns: RecordColumns, codec: int, limit: int) -> Iterator[bytearray]:
-    """Each batch has at most `limit` bytes, unless it is one record that has more. None is `stamped` yet."""
+    """Yield record batches of at most `limit` bytes, except for a single record that is larger.
+
+    They still need `finalize_batch`.
+    """
     limit = min(limit, _BATCH_BYTES)
     done, total, window = 0, len(columns.keys), max(1, limit // _MIN_RECORD_BYTES)
     while done < total:
@@ -98,23 +105,26 @@ def batches(columns: RecordColumns, codec: int, limit: int) -> Iterator[bytearra
 
 
 def compiled_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int] | None:
-    """A batch of the first records, and their number. None for what the compiled builder cannot write: a
-    header name that is not UTF-8, or -1 as the first timestamp, which it takes for "none yet"."""
+    """Build a batch of as many leading records as fit, and return it with their count.
+
+    Returns None for what aiokafka's compiled builder cannot write: a header name that is not UTF-8, or -1 as
+    the first timestamp, which it treats as unset.
+    """
     if columns.timestamps[0] == -1:
         return None
     builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_PRODUCER, limit)
-    batch = (
-        builder.build()
-    )  # its own buffer, taken while empty: built later, it would pay for a slow checksum
+    # `build` returns the builder's own buffer. Called after the appends, it would run a slow CRC over them.
+    batch = builder.build()
     numbers = count()
     try:
-        all(map(builder.append, numbers, *columns))  # `append` gives None once the batch is full
+        all(map(builder.append, numbers, *columns))  # `append` returns None once the batch is full
     except UnicodeEncodeError:
         return None
     return _write_header(batch, columns.timestamps[: next(numbers) - 1])
 
 
 def python_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int]:
+    """Do what `compiled_batch` does in pure Python, for any records."""
     batch, first, taken = bytearray(HEADER.size), columns.timestamps[0], 0
     for timestamp, key, value, headers in zip(*columns):
         record = _record(timestamp - first, taken, key, value, headers)

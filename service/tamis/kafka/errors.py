@@ -1,4 +1,4 @@
-"""Kafka's error codes, sorted by what can be done about them."""
+"""Kafka's error codes, and the exceptions that say how to handle them."""
 
 import enum
 
@@ -8,7 +8,7 @@ from tamis.topics.contract import PartitionsLost
 
 
 class Code(enum.IntEnum):
-    """The codes of https://kafka.apache.org/protocol#protocol_error_codes that these requests can get."""
+    """The error codes that tamis's requests can get (https://kafka.apache.org/protocol#protocol_error_codes)."""
 
     UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
@@ -76,24 +76,26 @@ class Code(enum.IntEnum):
 
 
 class RetriableError(Unavailable):
-    """Safe to ask again, after looking up afresh who leads and who coordinates."""
+    """The request is safe to retry, after refreshing leaders and coordinators."""
 
 
 class Busy(RetriableError):
-    """An earlier transaction has yet to end. Ask the same broker again."""
+    """An earlier transaction is still completing. Retry on the same broker."""
 
 
 class OutcomeUnknown(Unavailable):
-    """The request went out and no answer came: it may have taken effect, or may yet."""
+    """The request was sent and got no response: it may have taken effect, or still may."""
 
 
 class UnknownTopic(Unavailable):
+    """The topic does not exist."""
+
     def __init__(self, topic: str) -> None:
         super().__init__(f"topic {topic} does not exist")
 
 
 class ProducerExpired(Unavailable):
-    """The broker has forgotten a transactional id that was idle for long."""
+    """The coordinator has expired a transactional id that was idle for too long."""
 
 
 def _classify(error_type: type[TamisError], names: str) -> dict[int, type[TamisError]]:
@@ -143,7 +145,10 @@ def check(
     group: str = "",
     detail: str | None = None,
 ) -> None:
-    """Raise what a code means. `needs` is the ACL operation that the request takes on its topic or group."""
+    """Raise the exception for an error code, unless it is 0.
+
+    `needs` is the ACL operation that the request requires on its topic or group.
+    """
     if not code:
         return
     acls: dict[int, str] = {

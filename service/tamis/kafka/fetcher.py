@@ -1,4 +1,4 @@
-"""Reads partitions from their leaders, a bounded number of bytes ahead."""
+"""Fetches partitions from their leaders, with a bounded prefetch queue."""
 
 import asyncio
 import contextlib
@@ -19,11 +19,11 @@ from tamis.topics.contract import Chunk
 
 POLL_BYTES = 2 << 20
 PREFETCH_BYTES = 4 << 20
-"""No fetch starts while this much waits to be polled, and those under way ask for as much again."""
+"""The queue size at which no new fetch starts. The fetches in flight can add as much again."""
 _PARTITION_BYTES = 1 << 20
 _QUEUE_ENTRY_BYTES = 512
 _WAIT_MS = 400
-_WAIT_MS_WITH_PAUSED = 50  # a resumed partition has to wait for the fetch that is under way
+_WAIT_MS_WITH_PAUSED = 50  # a resumed partition has to wait for the fetch in flight
 _FETCH_SECONDS = 15.0
 _BACKOFF_SECONDS = 0.1
 _END_REFRESH_SECONDS = 1.0
@@ -31,16 +31,19 @@ _STALE_SECONDS = 1.5
 
 
 class _CompletedFetch(NamedTuple):
+    """One partition's part of a fetch response, which is decoded as `chunks` is iterated."""
+
     tp: TopicPartition
     chunks: Iterator[Chunk]
     size: int
 
 
 class Fetcher:
-    """One task per leader fetches into one queue, and `poll` decodes from its head.
+    """Prefetches with one task per leader into one queue, from whose head `poll` decodes.
 
-    `positions` move only as `poll` returns records. `trouble` says why a partition cannot be fetched for now.
-    `out_of_range` holds those whose next offset the broker does not have.
+    `positions` advance only as `poll` returns records. `fetch_errors` holds the retriable error of each
+    partition that cannot be fetched for now. `out_of_range` holds the partitions whose fetch offset the
+    broker does not have, with that offset.
     """
 
     def __init__(
@@ -51,10 +54,8 @@ class Fetcher:
         self.fetch_errors: dict[TopicPartition, str] = {}
         self.out_of_range: dict[TopicPartition, int] = {}
         self._cluster = cluster
-        self._fetch_offsets = dict(starts)  # in the order of their turns
-        self._end_requested_at = dict.fromkeys(
-            ends, time.monotonic()
-        )  # when the question was put that gave each end
+        self._fetch_offsets = dict(starts)  # in round-robin order
+        self._end_requested_at = dict.fromkeys(ends, time.monotonic())  # when each end offset was requested
         self._paused: set[TopicPartition] = set()
         self._leader: dict[TopicPartition, Address | None] = {}
         self._leader_count = 1
@@ -70,7 +71,7 @@ class Fetcher:
         self._spawn(self._refresh_leaders())
 
     async def poll(self, timeout: float) -> list[Chunk]:
-        """Returns early and empty after `wake`."""
+        """Return the next chunks, waiting up to `timeout` for some. `wake` ends the wait early."""
         self._woken = False
         await asyncio.sleep(0)  # a loop around `poll` must not starve the fetches and heartbeats
         timer = asyncio.get_running_loop().call_later(timeout, self.wake)
@@ -133,7 +134,7 @@ class Fetcher:
         return None
 
     def rewind(self, tp: TopicPartition, offset: int) -> None:
-        """The partition gives up its room in the queue, and is fetched again."""
+        """Drop the partition's prefetched data, and fetch it again from `offset`."""
         self._queue = deque(fetch for fetch in self._queue if fetch.tp != tp)
         self._queued_bytes = sum(fetch.size for fetch in self._queue)
         self._fetch_offsets[tp] = self.positions[tp] = offset
@@ -149,7 +150,7 @@ class Fetcher:
             self.fail(error)
 
     async def _refresh_leaders(self) -> None:
-        """Keeps `_leader` true, and two tasks running for each leader."""
+        """Keep `_leader` up to date, and start a fetch loop and an end offset loop for each new leader."""
         served: set[Address] = set()
         while True:
             self._metadata_stale.clear()
@@ -197,7 +198,10 @@ class Fetcher:
                 await asyncio.sleep(_BACKOFF_SECONDS)
 
     async def _fetch(self, leader: Address, offsets: dict[TopicPartition, int]) -> bool:
-        """Whether all went well. Trouble that may pass is noted; any other is raised."""
+        """Send one Fetch request, and return whether it had no errors.
+
+        Retriable errors are recorded in `fetch_errors`, and fatal ones are raised.
+        """
         wait_ms = _WAIT_MS_WITH_PAUSED if self._paused else _WAIT_MS
         total = PREFETCH_BYTES // self._leader_count
         partition_bytes = max(_PARTITION_BYTES // 4, min(_PARTITION_BYTES, 4 * total // len(offsets)))
@@ -223,7 +227,7 @@ class Fetcher:
             self.out_of_range[part.tp] = offset
             self.wake()
         elif part.error == Code.UNKNOWN_TOPIC_OR_PARTITION:
-            # Made again, the topic would have other records at these offsets, so reading must not go on.
+            # A recreated topic would have other records at these offsets, so reading must stop.
             raise UnknownTopic(part.tp.topic)
         else:
             try:
@@ -239,7 +243,7 @@ class Fetcher:
         tp = part.tp
         if (
             not part.records or self._fetch_offsets[tp] != offset
-        ):  # it was rewound, or another leader answered
+        ):  # it was rewound, or another leader responded
             return
         try:
             data, after = decoding.complete_batches(tp, offset, part.records)
@@ -254,7 +258,9 @@ class Fetcher:
             self._poll_wakeup.set()
 
     async def _refresh_ends(self, leader: Address) -> None:
-        """Fetches bring the ends along. This asks for those of the partitions that are not being fetched."""
+        """Poll the end offsets of partitions that are not being fetched. The others get theirs with each
+        fetch.
+        """
         while True:
             await asyncio.sleep(_END_REFRESH_SECONDS)
             fetched = self._fetchable(leader)
@@ -272,6 +278,6 @@ class Fetcher:
 
 
 def _raising(error: RunError) -> Iterator[Chunk]:
-    """Takes its turn in the queue, so that the records fetched before it are polled first."""
+    """Return an iterator that raises. It is queued like data, so that earlier records are polled first."""
     yield from ()
     raise error

@@ -1,4 +1,4 @@
-"""A group's offsets and state, as its coordinator keeps them."""
+"""Requests to the group coordinator: fetching and committing offsets, describing and deleting groups."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,13 +10,13 @@ from tamis.kafka.producer import TRANSACTION_SECONDS
 from tamis.records import TopicPartition
 
 STABLE_OFFSETS_SECONDS = TRANSACTION_SECONDS + 20
-"""Longer than a dead worker's transaction stays open."""
+"""How long to wait for stable offsets: longer than a dead worker's transaction can stay open."""
 
 
 async def stable_offsets(
     cluster: Cluster, group: str, partitions: Collection[TopicPartition] | None = None
 ) -> dict[TopicPartition, int]:
-    """The committed offsets, once no open transaction can change them."""
+    """Return the committed offsets, once no open transaction can change them."""
     topics = None if partitions is None else wire.by_topic((tp, tp.partition) for tp in partitions)
 
     offsets: dict[TopicPartition, int] = {}
@@ -44,7 +44,7 @@ async def commit_offsets(
     generation: int = -1,
     member_id: str = "",
 ) -> None:
-    """Outside any transaction. Without a generation, only an empty group accepts them."""
+    """Commit offsets outside a transaction. Without a generation, only an empty group accepts them."""
     topics = wire.by_topic((tp, (tp.partition, offset, "")) for tp, offset in offsets.items())
 
     async def attempt() -> None:

@@ -1,4 +1,7 @@
-"""Remembers which partitions a group has ever read, since Kafka forgets the offsets of an idle group."""
+"""The `<group>.marks` topic, which records every partition that a group has read.
+
+Kafka expires an idle group's offsets. The marks distinguish such a group from a new one.
+"""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -19,7 +22,7 @@ FORMAT_VERSION = 1
 
 
 class _PartitionMark(msgspec.Struct):
-    """Its key is `topic:partition`. `partitions` is how many the topic had when the mark was made."""
+    """A mark's value; its key is `topic:partition`. `partitions` is the topic's partition count at the time."""
 
     version: int
     partitions: int = 0
@@ -40,7 +43,7 @@ async def ensure_topic(admin: Admin, group: str, *, create: bool) -> None:
 
 
 async def load(cluster: Cluster, admin: Admin, group: str) -> dict[TopicPartition, int]:
-    """Each marked partition, with the partition count of its topic at the time."""
+    """Return each marked partition, with its topic's partition count when it was marked."""
     tp = TopicPartition(marks_topic(group), 0)
     start, end = (await admin.spans([tp], settled=True))[tp]
     chunks = read(cluster, admin, {tp: start}, {tp: end})

@@ -1,4 +1,4 @@
-"""A worker's place in a group, from one lease to the next."""
+"""The `GroupMember` implementation on Kafka."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,8 @@ from tamis.topics.contract import PartitionsLost, Subscription
 
 
 class KafkaMember:
+    """A worker's group membership, which opens a new session after each rebalance or error."""
+
     def __init__(
         self, cluster: Cluster, admin: Admin, settings: Settings, subscription: Subscription
     ) -> None:
@@ -32,7 +34,7 @@ class KafkaMember:
         self._session: KafkaSession | None = None
 
     async def session(self) -> KafkaSession:
-        """The work goes on if the caller is cancelled, and the next call takes it up."""
+        """Wait for the next session. If the caller is cancelled, the work continues for the next call."""
         task = self._acquiring = self._acquiring or asyncio.create_task(self._acquire())
         await asyncio.wait([task])
         self._acquiring = None
@@ -46,7 +48,7 @@ class KafkaMember:
         await marks.ensure_topic(self._admin, self._subscription.group, create=self._settings.create_topics)
         while True:
             generation = await self._membership.current()
-            # Waiting for a dead worker's transaction must not keep the group's next round waiting.
+            # Waiting for a dead worker's transaction must not delay the next rebalance.
             opening = asyncio.create_task(self._open_session(generation))
             revoked = asyncio.create_task(generation.revoked.wait())
             try:
@@ -77,7 +79,7 @@ class KafkaMember:
         return self._session
 
     async def _start_delivery(self, generation: Generation) -> DeliveryGuarantee:
-        """Starting the producer settles this worker's last transaction, before offsets are read."""
+        """Start a producer. That ends this worker's previous transaction, before any offsets are read."""
         transactional = self._settings.delivery == "exactly-once" or self._subscription.atomic
         transactional_id = self._transactional_id if transactional else None
         producer = Producer(self._cluster, self._admin, self._settings, generation.group, transactional_id)

@@ -1,4 +1,4 @@
-"""Joining a consumer group, staying in it, and leaving."""
+"""The consumer group protocol: JoinGroup, SyncGroup, Heartbeat and LeaveGroup."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,10 @@ _PARTITION_CHECK_SECONDS = 1.0
 
 @dataclass
 class Generation:
-    """One round of the group. `failure` is set once this member is known to be out of it."""
+    """One generation of the group, with this member's assignment.
+
+    `failure` is set once the member is known to have been removed from it, or a heartbeat has failed fatally.
+    """
 
     group: str
     number: int
@@ -33,12 +36,12 @@ class Generation:
     failure: Exception | None = None
 
     def fence(self) -> tuple[int, str]:
-        """What a commit carries, so that the group can refuse a worker that it has replaced."""
+        """Return the generation id and member id, by which the coordinator rejects a zombie's commit."""
         return self.number, self.member_id
 
 
 class Membership:
-    """Heartbeats run on their own, however long the engine takes between polls."""
+    """Joins a group and stays in it. Heartbeats run in their own task, however long the gap between polls."""
 
     def __init__(self, cluster: Cluster, subscription: Subscription, session_ms: int) -> None:
         self._cluster = cluster
@@ -50,7 +53,7 @@ class Membership:
         self._tasks: list[asyncio.Task[None]] = []
 
     async def current(self) -> Generation:
-        """The generation at hand if the group still stands by it, else the next."""
+        """Return the current generation if a heartbeat confirms it. Otherwise rejoin, and return the next."""
         if (known := self._generation) and not known.revoked.is_set():
             await self._cluster.retry(lambda: self._heartbeat(known))
         if known and not known.revoked.is_set():
@@ -71,7 +74,7 @@ class Membership:
 
     async def _join(self) -> Generation:
         while True:
-            with contextlib.suppress(PartitionsLost):  # another round has begun
+            with contextlib.suppress(PartitionsLost):  # another rebalance has begun
                 return await self._cluster.retry(self._join_once)
 
     async def _join_once(self) -> Generation:
@@ -103,7 +106,7 @@ class Membership:
         return Generation(group, number, member_id, assignor.decode_assignment(assignment), counts)
 
     async def _rebalance_request(self, api: wire.Api, *fields: object) -> tuple[Any, ...]:
-        """The coordinator answers these only when the other members have asked too."""
+        """Send JoinGroup or SyncGroup, with a long timeout: the response waits for the other members."""
         response = await self._cluster.request_coordinator(
             CoordinatorType.GROUP, self._group, api, *fields, timeout=_REBALANCE_SECONDS + 5
         )
@@ -130,7 +133,10 @@ class Membership:
             _fail(generation, error)
 
     async def _heartbeat_loop(self, generation: Generation) -> None:
-        """An unreachable coordinator ends nothing: it either keeps the member or refuses its commits."""
+        """Send heartbeats until the generation fails.
+
+        An unreachable coordinator is no failure: it either keeps the member or rejects its commits.
+        """
         while not generation.failure:
             await asyncio.sleep(min(_HEARTBEAT_SECONDS, self._session_ms / 4000))
             try:
@@ -144,7 +150,7 @@ class Membership:
         while not generation.revoked.is_set():
             await asyncio.sleep(_PARTITION_CHECK_SECONDS)
             for topic, count in generation.counts.items():
-                with contextlib.suppress(TamisError):  # whoever reads the topic reports it
+                with contextlib.suppress(TamisError):  # the fetcher reports it
                     if len(await self._cluster.leaders(topic)) > count:
                         log.info("topic %s has gained partitions", topic)
                         generation.revoked.set()

@@ -1,4 +1,4 @@
-"""Writes batches once each and in order, whatever is retried."""
+"""The idempotent producer: each batch is written once and in order, even when retried."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from tamis.settings import Settings
 from tamis.topics.contract import RECORD_OVERHEAD
 
 TRANSACTION_SECONDS = 10
-"""A dead worker's open transaction holds up its partitions for this long, or for its session if that is
-shorter, and up to 10 s more until the broker looks."""
+"""The transaction timeout, unless the session timeout is shorter. A dead worker's open transaction blocks its
+partitions for that long, and for up to 10 s more until the broker checks for timeouts."""
 _PACK_RECORDS = 256
 _REQUEST_BYTES = 4 << 20
 _PRODUCE_TIMEOUT_MS = 8000
@@ -25,8 +25,11 @@ Batches = dict[TopicPartition, deque[bytearray]]
 
 
 class Producer:
-    """A partition has one batch in flight. A retry carries the same sequence number, by which the broker
-    knows a repeat. After any error the numbers have a gap, and the producer must `start` again."""
+    """An idempotent, optionally transactional producer, with one batch in flight per partition.
+
+    A retry carries the same sequence number, by which the broker drops a duplicate. After any error the
+    sequence numbers have a gap, and the producer must `start` again.
+    """
 
     def __init__(
         self,
@@ -47,8 +50,10 @@ class Producer:
         self._sparse_topics: set[str] = set()
 
     async def start(self) -> None:
-        """Take a new identity. That aborts the transactional id's open transaction, and shuts out whatever
-        of its requests are still on their way."""
+        """Get a new producer id or epoch with InitProducerId.
+
+        That aborts the transactional id's open transaction, and fences its requests that are still in flight.
+        """
 
         async def attempt() -> None:
             arguments = (wire.INIT_PRODUCER_ID, self.transactional_id, self._timeout_ms)
@@ -65,7 +70,9 @@ class Producer:
         self._sequences.clear()
 
     async def pack(self, output: Output) -> Output:
-        """Put a large output into batches now, unless it is spread so thin that they would be tiny."""
+        """Encode a large output now, unless its topic has so few records per partition that batches would be
+        tiny.
+        """
         if len(output.keys) < _PACK_RECORDS or output.topic in self._sparse_topics:
             return output
         batches = await self._batches([output])
@@ -104,7 +111,9 @@ class Producer:
         return batch
 
     async def send(self, batches: Batches) -> None:
-        """Returns once all replicas in sync have every batch. Empties `batches` as it goes."""
+        """Produce the batches, and wait for all in-sync replicas. Removes each from `batches` once
+        acknowledged.
+        """
 
         async def drain(leader: Address, partitions: list[TopicPartition]) -> None:
             while next_batches := _next_batches(batches, partitions):
@@ -135,7 +144,7 @@ def has_records(output: Output) -> bool:
 
 
 def _next_batches(batches: Batches, partitions: list[TopicPartition]) -> dict[TopicPartition, bytearray]:
-    """The next batch of as many partitions as one request takes."""
+    """Return the first batch of as many partitions as fit in one request."""
     next_batches, size = {}, 0
     for tp in partitions:
         if tp in batches and size < _REQUEST_BYTES:

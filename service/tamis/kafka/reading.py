@@ -1,4 +1,4 @@
-"""Reading outside any group."""
+"""Reads partitions without a consumer group."""
 
 import time
 from collections.abc import AsyncGenerator, Mapping
@@ -21,7 +21,7 @@ async def read(
 ) -> AsyncGenerator[Chunk, None]:
     stops = dict.fromkeys(starts, _MAX_OFFSET) if ends is None else ends
     positions = {tp: offset for tp, offset in starts.items() if offset < stops[tp]}
-    while positions:  # once more each time that retention overtakes the reader
+    while positions:  # repeats whenever retention deletes the next offset to read
         for tp, span in (await admin.spans(list(positions), settled=True)).items():
             if positions[tp] > span.end:
                 raise Unavailable(f"{tp} ends at offset {span.end}, before {positions[tp]}")
@@ -49,7 +49,7 @@ async def read(
 
 
 def _advance(positions: dict[TopicPartition, int], chunk: Chunk, stop: int) -> Chunk:
-    """Note that a chunk was read, make its records, and cut it off at `stop`."""
+    """Advance the partition's position past a chunk, and return the chunk decoded and truncated at `stop`."""
     if chunk.next_offset < stop:
         positions[chunk.tp] = chunk.next_offset
         return Chunk(chunk.tp, list(chunk.messages), chunk.next_offset, chunk.size)

@@ -1,4 +1,4 @@
-"""Opens connections as the settings say, and tells which setting is wrong when that fails."""
+"""TLS and SASL for broker connections, with errors that name the wrong setting."""
 
 import asyncio
 import importlib
@@ -22,6 +22,8 @@ _MAX_PATH_LENGTH = 1024
 
 
 class Security:
+    """Opens and authenticates connections according to the security settings."""
+
     def __init__(self, settings: Settings) -> None:
         _check_settings(settings)
         self._protocol = settings.kafka_security_protocol
@@ -51,12 +53,15 @@ class Security:
         except BaseException as error:
             connection.close()
             if isinstance(error, OutcomeUnknown):
-                raise RetriableError(str(error)) from None  # the caller's own request has not gone out
+                raise RetriableError(str(error)) from None  # the caller's own request has not been sent
             raise
         return connection
 
     async def check_sasl_not_required(self, address: Address) -> None:
-        """A listener that wants SASL hangs up on other requests without a word, as a dying broker does."""
+        """Raise RunError if the listener requires SASL and none is configured.
+
+        Such a listener silently closes the connection on other requests, which looks like a broker failure.
+        """
         if self._mechanism or not (
             response := await _probe(address, self._tls, wire.SASL_HANDSHAKE, "PLAIN")
         ):
@@ -85,7 +90,7 @@ class Security:
         elif self._mechanism == "OAUTHBEARER":
             token = await _token(self._provider)
             if await self._exchange(connection, f"n,,\x01auth=Bearer {token}\x01\x01".encode()):
-                raise self._authentication_error(connection)  # a challenge is how this mechanism says no
+                raise self._authentication_error(connection)  # OAUTHBEARER reports failure with a challenge
         else:
             await self._scram(connection)
 
@@ -114,7 +119,7 @@ class Security:
         return bytes(challenge or b"")
 
     def _authentication_error(self, connection: BrokerConnection) -> RunError:
-        """The broker's own words are left out, since they may quote what it was sent."""
+        """Build the error for rejected credentials. It omits the broker's message, which may quote them."""
         if self._mechanism == "OAUTHBEARER":
             return RunError(f"Kafka at {connection.address} refused the OAuth token from {self._provider}")
         return RunError(
@@ -135,7 +140,7 @@ async def _check_version(connection: BrokerConnection) -> None:
 
 
 async def _probe(address: Address, tls: ssl.SSLContext | None, api: wire.Api, *fields: Any) -> Any:
-    """The answer to one request that holds no secret, or None."""
+    """Send one request that holds no secret on a new connection. Returns the response, or None on failure."""
     try:
         connection = await connect(address, tls)
         try:
@@ -147,7 +152,10 @@ async def _probe(address: Address, tls: ssl.SSLContext | None, api: wire.Api, *f
 
 
 def _check_settings(settings: Settings) -> None:
-    """Credentials that the protocol would ignore are a mistake, which could leave traffic in the clear."""
+    """Reject missing security settings, and those that the protocol would ignore.
+
+    Ignored credentials are a mistake that could leave traffic unencrypted.
+    """
     protocol, problems = settings.kafka_security_protocol, []
     files = ("kafka_ssl_cafile", "kafka_ssl_certfile", "kafka_ssl_keyfile")
     login = ("kafka_sasl_username", "kafka_sasl_password")
@@ -205,7 +213,7 @@ def _load_provider(name: str) -> Callable[[], Any]:
 
 
 async def _token(name: str) -> str:
-    """The provider's exception may quote its client secret, so only its type is shown."""
+    """Get an OAuth token from the provider. Its exception may quote a secret, so only the type is shown."""
     provider = _load_provider(name)
     try:
         async with asyncio.timeout(REQUEST_SECONDS):

@@ -1,4 +1,4 @@
-"""One span of owning partitions on Kafka."""
+"""The `GroupSession` implementation on Kafka."""
 
 import asyncio
 import contextlib
@@ -16,10 +16,12 @@ from tamis.topics.contract import Chunk, PartitionsLost
 
 COMMIT_SECONDS = 20.0
 CLEANUP_SECONDS = 2.0
-"""For calls that only spare others a wait."""
+"""Timeout for the best-effort abort and LeaveGroup."""
 
 
 class KafkaSession:
+    """Fetches and commits one generation's assignment, until it is released or fails."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -76,7 +78,7 @@ class KafkaSession:
 
     async def commit(self, outputs: Sequence[Output], positions: Mapping[TopicPartition, int]) -> None:
         self._check_alive()
-        # The group checks the generation only of a commit that has offsets.
+        # The coordinator checks the generation only if the commit has offsets.
         offsets = {tp: offset for tp, offset in positions.items() if tp in self._committed} or self._committed
         if not offsets:
             if any(map(has_records, outputs)):

@@ -1,4 +1,4 @@
-"""Decides where a new owner reads each partition from."""
+"""Resolves the start offset of each newly assigned partition."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,7 +16,11 @@ _RESET = "stop the service and choose where to go on with `tamis offsets reset`"
 
 
 class StartOffsets(NamedTuple):
-    """`stranded` partitions have lost their place, and say why. Only a person may choose a new one."""
+    """The start and end offsets of an assignment.
+
+    `out_of_range` gives the reason for each partition whose committed offset has expired or lies outside the
+    log. Those are not read until the user resets their offsets.
+    """
 
     positions: dict[TopicPartition, int]
     ends: dict[TopicPartition, int]
@@ -55,8 +59,8 @@ async def resolve_start_offsets(
             start = Start() if _added_later(tp, marked) else starts[tp.topic]
             offset = initial[tp] = first_offset(start, span._replace(end=ends[tp]))
         start_offsets.positions[tp] = offset
-    # Starting points are stored at once, so that a restart skips nothing. They go first, because at least
-    # once a commit can stop half way, and a mark without its offset would read as expired.
+    # Initial offsets are committed at once, so that a restart skips nothing. They precede the marks: an
+    # at-least-once commit can stop half way, and a mark without its offset would read as expired.
     if initial:
         await delivery.commit([], initial)
     if unmarked := {tp: start_offsets.positions[tp] for tp in partitions if tp not in marked}:
@@ -65,5 +69,8 @@ async def resolve_start_offsets(
 
 
 def _added_later(tp: TopicPartition, marked: Mapping[TopicPartition, int]) -> bool:
-    """All of such a partition was written after the group started, so none of it may be skipped."""
+    """Return whether the partition was added to its topic after the group started.
+
+    All its records are then newer than the group's start position, so none may be skipped.
+    """
     return any(other.topic == tp.topic and count <= tp.partition for other, count in marked.items())

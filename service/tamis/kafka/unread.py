@@ -1,4 +1,4 @@
-"""The records inside uncompressed record batches, made into objects only when somebody asks for them."""
+"""Lazy decoding of the records in uncompressed record batches."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -13,21 +13,26 @@ from tamis.records import Headers, Message, PlainMessage, Sieve, Siftable, Topic
 BatchBytes = memoryview | bytes
 DECODE_ERRORS = (ValueError, IndexError, CorruptRecordException)
 _PIECE_BYTES = 32 << 10
-"""So much is read at a time, which stays in the processor's nearest caches while it is sifted."""
+"""How many bytes are decoded at a time: few enough to stay in the CPU cache while they are filtered."""
 _FEWEST = 8
 
 
 class LazyRecords(Siftable):
-    """Each reading makes the records anew, and most slices are as lazy as the whole. Only the last batch from
-    which a few were taken is kept as objects, for those who go through it a few at a time.
+    """A sequence of records that are decoded from their batches on every iteration.
 
-    Reading raises Unreadable at a batch whose checksum is right and whose records are not.
+    Most slices are lazy too. Indexing and short slices decode a whole batch, and the last such batch is
+    cached for callers that step through it.
+
+    Reading raises Unreadable at a batch whose CRC is valid but whose records are malformed.
     """
 
     def __init__(
         self, tp: TopicPartition, batches: Sequence[BatchBytes], starts: Sequence[int], span: range
     ) -> None:
-        """`starts` has the number of each batch's first record, and then the total. `span` says which are wanted."""
+        """Select the records whose indexes are in `span`.
+
+        `starts` holds the index of each batch's first record, followed by the total count.
+        """
         first, stop = bisect_right(starts, span.start) - 1, bisect_left(starts, span.stop)
         self._tp, self._span = tp, span
         self._batches, self._starts = batches[first:stop], starts[first : stop + 1]
@@ -41,7 +46,7 @@ class LazyRecords(Siftable):
         if isinstance(span, int):
             return self._record(span)
         skipped = span.start - self._starts[bisect_right(self._starts, span.start) - 1]
-        if len(span) <= skipped // 2 or span.step != 1:  # read anew, it would cost mostly for those
+        if len(span) <= skipped // 2 or span.step != 1:  # a lazy slice would mostly decode skipped records
             return list(map(self._record, span))
         return LazyRecords(self._tp, self._batches, self._starts, span)
 
@@ -61,7 +66,7 @@ class LazyRecords(Siftable):
         self._batches = list(map(bytes, self._batches))
 
     def pieces(self, count: int) -> Iterator[list[Message]]:
-        """So many at a time. They still need `with_times`."""
+        """Yield the records in lists of at most `count`. They still need `fix_timestamps`."""
         done, records = 0, self._records_after(0, map(DefaultRecordBatch, self._batches))
         while True:
             try:
@@ -86,7 +91,11 @@ class LazyRecords(Siftable):
         return records[number - first]
 
     def _records_after(self, done: int, batches: Iterator[Any]) -> Iterator[Message]:
-        """The last batch is read to its end if all of it is wanted, which shows that no bytes are left over."""
+        """Iterate over the span's records, skipping the first `done`.
+
+        If the span includes the last batch's last record, that batch is read to its end, which detects
+        trailing bytes.
+        """
         span, first = self._span, self._starts[0]
         stop = None if span.stop == self._starts[-1] else span.stop - first
         return islice(chain.from_iterable(batches), span.start + done - first, stop)
@@ -99,7 +108,7 @@ class LazyRecords(Siftable):
 
 
 def fix_timestamps(messages: list[Message]) -> list[Message]:
-    """The compiled record gives None for the timestamp -1."""
+    """Restore the timestamp -1, for which aiokafka's compiled record gives None."""
     if all([record.timestamp for record in messages]):  # noqa: C419 (a generator takes twice as long)
         return messages
     return [
@@ -111,7 +120,9 @@ def fix_timestamps(messages: list[Message]) -> list[Message]:
 
 
 def python_records(batch: BatchBytes) -> Iterator[Message]:
-    """What the compiled decoder gives for an uncompressed batch, but header names need not be UTF-8."""
+    """Decode an uncompressed batch in pure Python. Unlike the compiled decoder, it allows non-UTF-8 header
+    names.
+    """
     base, *_, attributes, _, first_time, latest_time, _, _, _, count = HEADER.unpack_from(batch)
     data, at = bytearray(batch), HEADER.size
 

@@ -1,7 +1,7 @@
-"""The requests that tamis sends, each at one version that brokers from 2.5 to 4 all speak.
+"""The Kafka protocol requests that tamis sends, each at one version that brokers from 2.5 to 4 all support.
 
-Fields go in and come out as tuples, in the order of https://kafka.apache.org/protocol. Fetch and Produce
-carry the records, so they are laid out by hand, without copies.
+Requests and responses are tuples of fields, in the order of https://kafka.apache.org/protocol. Fetch and
+Produce carry the records, so they have codecs of their own that avoid copies.
 """
 
 import struct
@@ -18,7 +18,7 @@ Buffers = Sequence[bytes | bytearray]
 
 
 class Api(NamedTuple):
-    """A flexible version has tagged fields after its headers."""
+    """One version of a request type, with its codecs. A `flexible` version has tagged fields in its headers."""
 
     name: str
     key: int
@@ -36,7 +36,7 @@ def by_topic(rows: Iterable[tuple[TopicPartition, T]]) -> list[tuple[str, list[T
 
 
 def by_partition(topics: Iterable[tuple[str, list[tuple[Any, ...]]]]) -> Iterator[tuple[Any, ...]]:
-    """An answer's rows, each with its place instead of its partition number."""
+    """Flatten a response's topics into rows that start with a TopicPartition instead of a partition number."""
     return ((TopicPartition(topic, row[0]), *row[1:]) for topic, rows in topics for row in rows)
 
 
@@ -89,8 +89,8 @@ def _topics(partition: Any) -> Any:
     return types.CompactArray(_fields(name=_TEXT, partitions=types.CompactArray(partition)))
 
 
-# The two requests of KIP-447, which aiokafka lacks. The first names the member and its generation, so the
-# group refuses a zombie. The second can refuse to answer while the last owner's transaction is open.
+# The two requests of KIP-447, which aiokafka lacks. The first carries the member id and generation, so the
+# coordinator fences a zombie. The second returns an error while the previous owner's transaction is open.
 TXN_OFFSET_COMMIT = _api(
     "TxnOffsetCommit",
     28,
@@ -142,7 +142,10 @@ PRODUCE = _from_aiokafka(library.produce.ProduceRequest_v7)._replace(encode=_enc
 
 
 class FetchedPartition(NamedTuple):
-    """`aborted` lists (producer id, first offset). `records` is a view of the whole answer."""
+    """One partition of a Fetch response.
+
+    `aborted` lists (producer id, first offset). `records` is a view into the whole response's buffer.
+    """
 
     tp: TopicPartition
     error: int
@@ -164,7 +167,7 @@ def _encode_fetch(
         (tp, _FETCH_PARTITION.pack(tp.partition, -1, offset, -1, partition_bytes))
         for tp, offset in offsets.items()
     )
-    # From a consumer (-1), one byte is enough, outside any fetch session (0, -1).
+    # Replica id -1 (a consumer), min_bytes 1, and no fetch session (id 0, epoch -1).
     head = _FETCH.pack(-1, wait_ms, 1, total_bytes, _READ_COMMITTED, 0, -1, len(topics))
     body = (_string(topic) + _INT32.pack(len(rows)) + b"".join(rows) for topic, rows in topics)
     return [head, *body, _INT32.pack(0)]
@@ -194,5 +197,5 @@ def _decode_fetch(body: memoryview) -> tuple[int, list[FetchedPartition]]:
     return error, parts
 
 
-# From version 11 on a follower answers too, and one that is catching up calls a good offset out of range.
+# From version 11 on followers serve fetches too, and one that lags reports a valid offset as out of range.
 FETCH = Api("Fetch", 1, 10, _encode_fetch, _decode_fetch)
