@@ -15,8 +15,8 @@ from tamis.records import TopicPartition
 from tamis.topics.rules import partitions_of
 from tests.support.topics import TIME, fields, numbers, output
 
-PLACE = TopicPartition("t", 0)
-STAMP = encoding.ProducerFields(False, 7, 0, 0)
+TP = TopicPartition("t", 0)
+PRODUCER = encoding.ProducerFields(False, 7, 0, 0)
 blobs = st.none() | st.binary(max_size=200)
 any_names = st.binary(max_size=4).map(lambda name: name.decode(errors="surrogateescape"))
 
@@ -37,7 +37,7 @@ def batch(base, values, *, producer=7, attributes=0, key=None, name="h", codec=0
 
 def sealed(data, producer=7):
     transactional = bool(data[CRC_END + 1] & TRANSACTIONAL)
-    encoding.finalize_batch(data, STAMP._replace(producer_id=producer, transactional=transactional))
+    encoding.finalize_batch(data, PRODUCER._replace(producer_id=producer, transactional=transactional))
     return data
 
 
@@ -47,8 +47,8 @@ def marker(base, producer, *, commit):
 
 
 def decode(*parts, offset=0, aborted=()):
-    data, _ = decoding.complete_batches(PLACE, offset, memoryview(b"".join(parts)))
-    return decoding.chunks(PLACE, offset, data, list(aborted), Decompressor())
+    data, _ = decoding.complete_batches(TP, offset, memoryview(b"".join(parts)))
+    return decoding.chunks(TP, offset, data, list(aborted), Decompressor())
 
 
 def seen(chunks):
@@ -72,7 +72,7 @@ def test_the_compiled_and_plain_codecs_agree(rows, limit):
     columns = encoding.RecordColumns(*zip(*rows))
     data, taken = encoding.compiled_batch(columns, limit)
     assert (data, taken) == encoding.python_batch(columns, limit)
-    compiled = [(*fields(each), each.offset) for each in library.DefaultRecordBatch(data)]
+    compiled = [(*fields(record), record.offset) for record in library.DefaultRecordBatch(data)]
     assert compiled == list(unread.python_records(data))
 
 
@@ -80,8 +80,8 @@ def test_the_compiled_and_plain_codecs_agree(rows, limit):
 def test_any_records_survive_batching(rows, limit, codec):
     found = []
     for data in encoding.batches(encoding.RecordColumns(*zip(*rows)), codec, limit):
-        count = encoding.finalize_batch(data, STAMP._replace(sequence=len(found)))
-        assert HEADER.unpack_from(data)[-4:] == (*STAMP[1:3], len(found), count)
+        count = encoding.finalize_batch(data, PRODUCER._replace(sequence=len(found)))
+        assert HEADER.unpack_from(data)[-4:] == (*PRODUCER[1:3], len(found), count)
         assert len(data) <= limit or count == 1
         found += (fields(message) for chunk in decode(data) for message in chunk.messages)
     assert found == [(key, value, headers, timestamp) for timestamp, key, value, headers in rows]
@@ -94,8 +94,8 @@ def test_sequence_numbers_go_round_to_zero():
 @given(records(st.text(max_size=4), 0))
 def test_a_batch_stamped_afterwards_is_the_one_that_the_library_builds(rows):
     (late,) = encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, 2**20)
-    encoding.finalize_batch(late, STAMP)
-    builder = library.DefaultRecordBatchBuilder(batches.MAGIC, 0, *STAMP, 2**20)
+    encoding.finalize_batch(late, PRODUCER)
+    builder = library.DefaultRecordBatchBuilder(batches.MAGIC, 0, *PRODUCER, 2**20)
     for number, row in enumerate(rows):
         builder.append(number, *row)
     assert late == builder.build()

@@ -90,7 +90,7 @@ async def test_lost_answers_and_moved_leaders_neither_repeat_nor_reorder(kafka, 
 
 
 @pytest.mark.parametrize(("api", "committed"), [(wire.TXN_OFFSET_COMMIT, 0), (wire.END_TXN, 10)])
-async def test_the_next_lease_settles_an_unknown_outcome(kafka, member, names, monkeypatch, api, committed):
+async def test_the_next_session_settles_an_unknown_outcome(kafka, member, names, monkeypatch, api, committed):
     source, sink, _ = names
     session = await member.session()
     tamper(monkeypatch, api, lose_answer)
@@ -131,7 +131,9 @@ async def test_a_zombies_commit_is_refused(
     source, sink, group = names
     zombie = await join(await connect(brokers=brokers, delivery=delivery), group, source)
     session = await zombie.session()
-    await zombie._membership.leave()  # out of the group, as after a long freeze, and its lease does not know
+    await (
+        zombie._membership.leave()
+    )  # out of the group, as after a long freeze, and its session does not know
     await (await member.session()).commit([output(sink, [b"owner"])], {TopicPartition(source, 0): 3})
     with pytest.raises(PartitionsLost, match="moved on without this worker"):
         await session.commit(
@@ -177,15 +179,15 @@ async def test_fetching_ahead_stops_at_its_bound(kafka, names, monkeypatch):
 @pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
 async def test_each_codec_in_and_out_with_another_client(connect, brokers, names, monkeypatch, codec):
     source, sink, group = names
-    topics = await connect(brokers=brokers, kafka_compression=codec)
+    broker = await connect(brokers=brokers, kafka_compression=codec)
     written = [number.ljust(200) for number in numbers(1000)]
     for topic in (source, sink):
-        await topics.create(topic, 1, {})
+        await broker.create(topic, 1, {})
     producer = Producer({"bootstrap.servers": brokers, "compression.type": codec, "enable.idempotence": True})
     for value in written:
         producer.produce(source, value)
     assert producer.flush(60) == 0
-    session = await (await join(topics, group, source)).session()
+    session = await (await join(broker, group, source)).session()
     found, positions = await take(session, len(written))
     sent = tamper(monkeypatch, wire.PRODUCE, lambda send: send())
     await session.commit([output(sink, found)], positions)

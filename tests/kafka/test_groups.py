@@ -1,4 +1,4 @@
-"""Sharing partitions, and where their reading starts."""
+"""Partition assignment and start offsets."""
 
 import asyncio
 
@@ -15,7 +15,7 @@ from tests.support.topics import contents, join, numbers, output, soon, take, va
 
 
 async def rebalance(member, session, newcomer):
-    """The leases of both members once the newcomer has joined."""
+    """The sessions of both members once the newcomer has joined."""
     joining = asyncio.ensure_future(newcomer.session())
     await asyncio.wait_for(session.revoked.wait(), 60)
     await session.release()
@@ -137,15 +137,15 @@ async def test_records_lost_to_retention_block_a_group_but_not_a_reader(kafka, a
     assert "`tamis offsets reset`" in (await soon(lambda: session.blocked, "the gap"))[tp]
     await session.release()
     assert "no longer holds" in (await member.session()).blocked[tp]
-    read = [each.value async for chunk in kafka.read({tp: 0}, {tp: 10}) for each in chunk.messages]
+    read = [record.value async for chunk in kafka.read({tp: 0}, {tp: 10}) for record in chunk.messages]
     assert read == numbers(6, 10)
 
 
 async def test_the_marks_topic_is_asked_for_when_tamis_may_not_make_it(connect, brokers, names):
     source, _, group = names
-    topics = await connect(brokers=brokers, create_topics=False)
+    broker = await connect(brokers=brokers, create_topics=False)
     with pytest.raises(RunError, match=rf"{group}\.marks does not exist.*cleanup\.policy=compact"):
-        await join(topics, group, source)
+        await join(broker, group, source)
 
 
 async def test_a_mark_of_an_unknown_version_is_refused(kafka, names):

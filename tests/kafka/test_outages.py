@@ -17,11 +17,11 @@ from tests.support.topics import join, numbers, output, soon, take, tamper, valu
 
 
 @pytest.fixture
-async def topics(connect, own_cluster, names):
-    topics = await connect(brokers=own_cluster.brokers)
+async def broker(connect, own_cluster, names):
+    broker = await connect(brokers=own_cluster.brokers)
     for topic in names[:2]:
-        await topics.create(topic, 1, {})
-    return topics
+        await broker.create(topic, 1, {})
+    return broker
 
 
 @contextlib.asynccontextmanager
@@ -35,8 +35,8 @@ async def server(answer):
 
     listening = await asyncio.start_server(serve, "127.0.0.1", 0)
     yield f"127.0.0.1:{listening.sockets[0].getsockname()[1]}"
-    for each in (listening, *writers):
-        each.close()
+    for resource in (listening, *writers):
+        resource.close()
 
 
 @pytest.mark.parametrize("brokers", ["kafka:port", "kafka:0", ",", "a..b:9092", "me:hunter2@kafka:9092"])
@@ -46,10 +46,10 @@ async def test_a_wrong_broker_list_is_refused(connect, brokers):
     assert "hunter2" not in str(raised.value)
 
 
-async def test_topics_open_without_a_broker_and_calls_say_which_is_down(connect):
+async def test_a_client_opens_while_kafka_is_down_and_calls_name_the_address(connect):
     address = f"127.0.0.1:{free_port()}"
-    topics = await connect(brokers=address)
-    for call in (topics.names, lambda: topics.offsets("g"), lambda: topics.write([output("t", [b""])])):
+    broker = await connect(brokers=address)
+    for call in (broker.names, lambda: broker.offsets("g"), lambda: broker.write([output("t", [b""])])):
         with pytest.raises(Unavailable, match=f"cannot reach Kafka at {address}"):
             await call()
 
@@ -72,21 +72,21 @@ async def test_a_request_without_an_answer_has_a_deadline():
         assert connection.closed
 
 
-async def test_asking_about_a_topic_does_not_create_it(topics, unique):
-    assert await topics.describe(unique) is None
-    await topics.create(f"{unique}-later", 1, {})
-    assert unique not in await topics.names()
+async def test_asking_about_a_topic_does_not_create_it(broker, unique):
+    assert await broker.describe(unique) is None
+    await broker.create(f"{unique}-later", 1, {})
+    assert unique not in await broker.names()
 
 
-async def test_an_expired_transactional_id_is_harmless(topics, names, monkeypatch):
+async def test_an_expired_transactional_id_is_harmless(broker, names, monkeypatch):
     source, sink, group = names
-    session = await (await join(topics, group, source)).session()
+    session = await (await join(broker, group, source)).session()
     await session.commit([output(sink, [b"a"])], {})
     writer = session._delivery.producer
 
     async def expired():
         """Under a wrong epoch, the question changes nothing."""
-        answer = await topics._cluster.request_coordinator(
+        answer = await broker._cluster.request_coordinator(
             *(cluster.CoordinatorType.TRANSACTION, writer.transactional_id, wire.END_TXN),
             *(writer.transactional_id, writer.id, writer.epoch + 5, True),
         )
@@ -95,12 +95,12 @@ async def test_an_expired_transactional_id_is_harmless(topics, names, monkeypatc
     await soon(expired, "the broker to forget the id")
     restarts = tamper(monkeypatch, wire.INIT_PRODUCER_ID, lambda send: send())
     await session.commit([output(sink, [b"b"])], {})
-    assert (await values(topics, sink), len(restarts)) == ([b"a", b"b"], 1)
+    assert (await values(broker, sink), len(restarts)) == ([b"a", b"b"], 1)
 
 
-async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_cluster, names, monkeypatch):
+async def test_a_frozen_workers_transaction_is_waited_out(broker, connect, own_cluster, names, monkeypatch):
     source, sink, group = names
-    await topics.write([output(source, numbers(5))])
+    await broker.write([output(source, numbers(5))])
     frozen = await join(
         await connect(brokers=own_cluster.brokers, kafka_session_timeout_ms=3000), group, source
     )
@@ -119,19 +119,19 @@ async def test_a_frozen_workers_transaction_is_waited_out(topics, connect, own_c
         session.commit([output(sink, [b"frozen"])], {TopicPartition(source, 0): 5})
     )
     await reached.wait()
-    heir = await (await join(topics, group, source)).session()
+    heir = await (await join(broker, group, source)).session()
     woken.set()
     with pytest.raises(Unavailable):
         await committing
     assert (await take(heir, 5))[0] == numbers(5)
-    assert await values(topics, sink) == []
+    assert await values(broker, sink) == []
 
 
-async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names):
+async def test_an_evicted_worker_hears_of_it_and_joins_again(broker, names):
     source, _, group = names
-    member = await join(topics, group, source)
+    member = await join(broker, group, source)
     session = await member.session()
-    await topics._cluster.request_coordinator(
+    await broker._cluster.request_coordinator(
         cluster.CoordinatorType.GROUP, group, wire.LEAVE_GROUP, group, session._generation.member_id
     )
     with pytest.raises(PartitionsLost):
@@ -140,9 +140,9 @@ async def test_an_evicted_worker_hears_of_it_and_joins_again(topics, names):
     assert (await member.session()).positions == {TopicPartition(source, 0): 0}
 
 
-async def test_an_idle_lease_says_that_the_broker_is_down_and_recovers(topics, own_cluster, names):
+async def test_an_idle_session_says_that_the_broker_is_down_and_recovers(broker, own_cluster, names):
     source, sink, group = names
-    member = await join(topics, group, source)
+    member = await join(broker, group, source)
     session = await member.session()
     own_cluster.kill()
     try:
@@ -151,12 +151,12 @@ async def test_an_idle_lease_says_that_the_broker_is_down_and_recovers(topics, o
             in (await soon(lambda: session.blocked, "a reason"))[TopicPartition(source, 0)]
         )
         with pytest.raises(Unavailable):
-            await topics.names()
+            await broker.names()
     finally:
         own_cluster.start()
         await asyncio.to_thread(own_cluster.wait_until_up)
     await soon(lambda: not session.blocked, "recovery")
-    await topics.write([output(source, [b"back"])])
+    await broker.write([output(source, [b"back"])])
     found, positions = await take(session, 1)
     await session.commit([output(sink, found)], positions)
-    assert await values(topics, sink) == [b"back"]
+    assert await values(broker, sink) == [b"back"]

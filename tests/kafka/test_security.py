@@ -54,24 +54,24 @@ def sign_in(connect, own_cluster):
 
 @pytest.fixture
 async def root(connect, own_cluster, names):
-    topics = await connect(brokers=own_cluster.brokers)
+    broker = await connect(brokers=own_cluster.brokers)
     for topic in names[:2]:
-        await topics.create(topic, 1, {})
-    await topics.write([output(names[0], [bytes(200_000)])])
-    return topics
+        await broker.create(topic, 1, {})
+    await broker.write([output(names[0], [bytes(200_000)])])
+    return broker
 
 
-async def copy(topics, source, sink, group):
+async def copy(broker, source, sink, group):
     """All that a running service asks of Kafka."""
-    assert await topics.describe(source) and await topics.describe(sink)
-    member = await join(topics, group, source)
+    assert await broker.describe(source) and await broker.describe(sink)
+    member = await join(broker, group, source)
     session = await member.session()
     found, positions = await take(session, 1)
     await session.commit([output(sink, found)], positions)
-    assert await topics.offsets(group) == positions
+    assert await broker.offsets(group) == positions
     await session.release()
     assert (await member.session()).positions == positions
-    assert await topics.is_running(group)
+    assert await broker.is_running(group)
     await member.leave()
 
 
@@ -132,13 +132,13 @@ async def test_a_refusal_says_why_and_holds_no_secret(sign_in, caplog, listener,
 
 
 async def test_the_host_name_is_checked(connect, own_cluster):
-    topics = await connect(
+    broker = await connect(
         brokers=own_cluster.addresses["TLS"].replace("127.0.0.1", "localhost"),
         kafka_security_protocol="SSL",
         kafka_ssl_cafile=own_cluster.folder / "ca.pem",
     )
     with pytest.raises(RunError, match="Hostname mismatch"):
-        await topics.names()
+        await broker.names()
 
 
 @pytest.mark.parametrize(
@@ -174,10 +174,10 @@ async def test_a_failing_token_provider_is_an_outage(sign_in):
 async def test_connections_outlive_their_tokens(sign_in, tokens):
     issued = []
     tokens.brief = lambda: issued.append(token(seconds=4)) or issued[-1]
-    topics = await sign_in("SASLTLS", "SASL_SSL", oauth("brief"))
+    broker = await sign_in("SASLTLS", "SASL_SSL", oauth("brief"))
 
     async def renewed():
-        await topics.names()
+        await broker.names()
         return len(issued) > 1
 
     await soon(renewed, "a second token")

@@ -30,7 +30,7 @@ slices = st.builds(slice, ends, ends, st.sampled_from([None, None, None, 2, -1])
 
 
 def plain(messages):
-    return [PlainMessage(*fields(each), each.offset) for each in messages]
+    return [PlainMessage(*fields(record), record.offset) for record in messages]
 
 
 @given(st.lists(rows, min_size=1, max_size=40), st.integers(1, 400), slices, slices)
@@ -43,7 +43,7 @@ def test_any_part_of_them_read_in_any_way(given_rows, limit, first, second):
             assert (len(lazy), plain(lazy)) == (len(due), due)
             assert plain(lazy[index] for index in range(-len(due), len(due))) == due * 2
             if isinstance(lazy, unread.LazyRecords):
-                assert plain(lazy.sifted(list)) == [each for each in due if each.value]
+                assert plain(lazy.sifted(list)) == [record for record in due if record.value]
 
 
 def test_those_that_stay_in_the_inbox_let_go_of_the_answer_that_they_came_in():
@@ -51,9 +51,9 @@ def test_those_that_stay_in_the_inbox_let_go_of_the_answer_that_they_came_in():
     for offset in range(10):
         answers += record_batches([PlainMessage(None, b"x", [], TIME, offset)], 1000)
         inbox.add(decoding.chunks(PLACE, offset, memoryview(answers[-1]), [], Decompressor()))
-    for each in answers[:-3]:
-        each.clear()  # it cannot be resized while any view of it lives
-    assert [each.offset for cut in inbox.next_batch(10)[0] for each in cut.messages] == list(range(10))
+    for answer in answers[:-3]:
+        answer.clear()  # it cannot be resized while any view of it lives
+    assert [record.offset for cut in inbox.next_batch(10)[0] for record in cut.messages] == list(range(10))
 
 
 def test_a_whole_chunk_stays_unread_when_it_is_cut():
@@ -68,7 +68,7 @@ def test_a_large_batch_taken_a_few_at_a_time_is_not_read_again_for_each(monkeypa
     (chunk,) = fetched(PLACE, record_batches(written, 2**20))
     monkeypatch.setattr(unread, "DefaultRecordBatch", opened := Mock(wraps=unread.DefaultRecordBatch))
     assert [
-        each for start in range(0, 500, 10) for each in plain(chunk.messages[start : start + 10])
+        record for start in range(0, 500, 10) for record in plain(chunk.messages[start : start + 10])
     ] == written
     assert opened.call_count == 3  # for each of the first two slices, and once for all the rest
 
@@ -86,7 +86,7 @@ def malformed(at, change):
 @pytest.mark.parametrize("count", [4, 5])
 def test_a_malformed_batch_is_an_error_only_for_who_reads_it(at, change, count):
     (chunk,) = fetched(PLACE, malformed(at, change)[:count])
-    assert [each.value for each in chunk.messages[:30]] == numbers(10, 40)
+    assert [record.value for record in chunk.messages[:30]] == numbers(10, 40)
     with pytest.raises(Unreadable, match="batch at in:0:30"):
         list(chunk.messages)
 

@@ -9,7 +9,7 @@ from tamis.settings import Settings
 
 @pytest.fixture
 async def connect(tmp_path):
-    """Opens topics with the given settings, and closes them after the test."""
+    """Opens a broker with the given settings, and closes it after the test."""
     opened = []
 
     async def connect(**settings):
@@ -17,8 +17,8 @@ async def connect(tmp_path):
         return opened[-1]
 
     yield connect
-    for topics in opened:
-        await topics.close()
+    for broker in opened:
+        await broker.close()
 
 
 @pytest.fixture

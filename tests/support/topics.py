@@ -1,4 +1,4 @@
-"""Short ways to use the topics contract in tests, and to tamper with what a broker is asked and answers."""
+"""Helpers for using a `Broker` in tests, and for tampering with Kafka's requests and responses."""
 
 import asyncio
 import inspect
@@ -30,7 +30,7 @@ def fields(message):
 
 def record_batches(messages, limit):
     """Messages with consecutive offsets, as a broker holds them."""
-    rows = [(each.timestamp, each.key, each.value, each.headers) for each in messages]
+    rows = [(record.timestamp, record.key, record.value, record.headers) for record in messages]
     found, offset = list(encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, limit)), messages[0].offset
     for batch in found:
         struct.pack_into(">q", batch, 0, offset)
@@ -39,29 +39,29 @@ def record_batches(messages, limit):
 
 
 def fetched(tp, batches):
-    """The chunks that a lease gives for them."""
+    """The chunks that a Kafka session gives for them."""
     return list(decoding.chunks(tp, 0, memoryview(b"".join(batches)), [], Decompressor()))
 
 
-async def contents(topics, topic):
+async def contents(broker, topic):
     """The committed messages of each partition that has some."""
-    spans = await topics.spans(topic, settled=True)
+    spans = await broker.spans(topic, settled=True)
     starts, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
     found = {}
-    async for chunk in topics.read(starts, ends):
+    async for chunk in broker.read(starts, ends):
         if chunk.messages:
             found.setdefault(chunk.tp.partition, []).extend(chunk.messages)
     return found
 
 
-async def values(topics, topic):
+async def values(broker, topic):
     return [
-        each.value for _, messages in sorted((await contents(topics, topic)).items()) for each in messages
+        record.value for _, messages in sorted((await contents(broker, topic)).items()) for record in messages
     ]
 
 
-async def join(topics, group, *sources, start=None, sole_owner=False):
-    return await topics.join(Subscription(group, dict.fromkeys(sources, start or Start()), sole_owner))
+async def join(broker, group, *sources, start=None, sole_owner=False):
+    return await broker.join(Subscription(group, dict.fromkeys(sources, start or Start()), sole_owner))
 
 
 async def take(session, count):

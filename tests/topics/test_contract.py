@@ -28,31 +28,31 @@ def open_client(request, connect):
 
 
 @pytest.fixture
-async def topics(open_client):
+async def broker(open_client):
     return await open_client()
 
 
-async def test_a_topic_is_made_described_and_deleted(topics, unique):
-    assert await topics.describe(unique) is None
-    assert await topics.create(unique, 3, {"cleanup.policy": "compact", "max.message.bytes": "5000"})
-    assert not await topics.create(unique, 9, {})
-    info = await topics.describe(unique)
+async def test_a_topic_is_made_described_and_deleted(broker, unique):
+    assert await broker.describe(unique) is None
+    assert await broker.create(unique, 3, {"cleanup.policy": "compact", "max.message.bytes": "5000"})
+    assert not await broker.create(unique, 9, {})
+    info = await broker.describe(unique)
     assert (info.partitions, info.compacted, info.config["max.message.bytes"]) == (3, True, "5000")
-    assert unique in await topics.names()
-    await topics.delete(unique)
-    await topics.delete(unique)
-    assert unique not in await topics.names()
+    assert unique in await broker.names()
+    await broker.delete(unique)
+    await broker.delete(unique)
+    assert unique not in await broker.names()
     with pytest.raises(Unavailable, match=f"topic {unique} does not exist"):
-        await topics.write([output(unique, [b"x"])])
+        await broker.write([output(unique, [b"x"])])
 
 
 @pytest.mark.parametrize("name", ["", ".", "..", "a b", "é", "a/b", "a\n", "x" * 250])
-async def test_a_name_that_kafka_would_refuse_is_refused(topics, name):
+async def test_a_name_that_kafka_would_refuse_is_refused(broker, name):
     with pytest.raises(ConfigError, match="cannot name a topic"):
-        await topics.create(name, 1, {})
+        await broker.create(name, 1, {})
 
 
-async def test_records_come_back_as_they_were_written(topics, unique):
+async def test_records_come_back_as_they_were_written(broker, unique):
     records = [
         (None, None, [], -1),
         (b"", b"", [("sig", b"\x80\x81"), ("note", None), ("e", b""), ("e", b"again")], TIME),
@@ -60,24 +60,27 @@ async def test_records_come_back_as_they_were_written(topics, unique):
         (b"k", b"x" * 900_000, [("é", b"")], TIME - 5),
     ]
     keys, payloads, headers, timestamps = zip(*records)
-    await topics.create(unique, 1, {})
-    await topics.write([output(unique, payloads, keys=keys, headers=headers, timestamps=timestamps)])
-    messages = (await contents(topics, unique))[0]
+    await broker.create(unique, 1, {})
+    await broker.write([output(unique, payloads, keys=keys, headers=headers, timestamps=timestamps)])
+    messages = (await contents(broker, unique))[0]
     assert list(map(fields, messages)) == records
     assert [message.offset for message in messages] == [0, 1, 2, 3]
 
 
-async def test_keys_go_where_java_puts_them_and_keyless_records_keep_their_lane(topics, unique):
-    await topics.create(unique, 12, {})
+async def test_keys_go_where_java_puts_them_and_keyless_records_keep_their_lane(broker, unique):
+    await broker.create(unique, 12, {})
     keys = [b"order-1", b"order-2", b"order-3", b"order-4"]
-    await topics.write(
+    await broker.write(
         [
             output(unique, keys, keys=keys),
             output(unique, [b"a", b"b", b"c"], lanes=[5, 17, 0]),
             output(unique, [b"fixed"], keys=keys[:1], partition=3),
         ]
     )
-    found = {number: [each.value for each in its] for number, its in (await contents(topics, unique)).items()}
+    found = {
+        number: [record.value for record in records]
+        for number, records in (await contents(broker, unique)).items()
+    }
     assert found == {
         10: [b"order-1"],
         3: [b"order-2", b"order-3", b"fixed"],
@@ -87,54 +90,54 @@ async def test_keys_go_where_java_puts_them_and_keyless_records_keep_their_lane(
     }
 
 
-async def test_a_small_message_limit_is_kept_and_a_misfit_is_refused(topics, unique):
-    await topics.create(unique, 1, {"max.message.bytes": "2000"})
-    largest = (await topics.describe(unique)).max_record_bytes
+async def test_a_small_message_limit_is_kept_and_a_misfit_is_refused(broker, unique):
+    await broker.create(unique, 1, {"max.message.bytes": "2000"})
+    largest = (await broker.describe(unique)).max_record_bytes
     written = [*numbers(1500), b"x" * largest, b"last"]
-    await topics.write([output(unique, written)])
+    await broker.write([output(unique, written)])
     with pytest.raises(RunError, match=r"max\.message\.bytes"):
-        await topics.write([output(unique, [b"fits", b"x" * (largest + 1)])])
-    assert await values(topics, unique) == written
+        await broker.write([output(unique, [b"fits", b"x" * (largest + 1)])])
+    assert await values(broker, unique) == written
 
 
-async def test_log_append_time_replaces_the_timestamp(topics, unique):
-    await topics.create(unique, 1, {"message.timestamp.type": "LogAppendTime"})
+async def test_log_append_time_replaces_the_timestamp(broker, unique):
+    await broker.create(unique, 1, {"message.timestamp.type": "LogAppendTime"})
     before = int(time.time() * 1000)
-    await topics.write([output(unique, [b"a", b"b"]), output(unique, [b"c"], headers=[[("\udcff", None)]])])
-    times = [message.timestamp for message in (await contents(topics, unique))[0]]
+    await broker.write([output(unique, [b"a", b"b"]), output(unique, [b"c"], headers=[[("\udcff", None)]])])
+    times = [message.timestamp for message in (await contents(broker, unique))[0]]
     assert len(times) == 3
     assert before <= min(times) <= max(times) <= time.time() * 1000
 
 
-async def test_spans_times_and_ranges(topics, unique):
+async def test_spans_times_and_ranges(broker, unique):
     first, second = TopicPartition(unique, 0), TopicPartition(unique, 1)
-    await topics.create(unique, 2, {"retention.ms": "-1"})
-    await topics.write([output(unique, numbers(10), timestamps=[TIME + 10 * n for n in range(10)])])
-    assert await topics.spans(unique) == {first: Span(0, 10), second: Span(0, 0)}
-    assert await topics.offsets_at(unique, TIME + 25) == {first: 3, second: 0}
-    assert await topics.offsets_at(unique, TIME + 999) == {first: 10, second: 0}
-    chunks = [chunk async for chunk in topics.read({first: 3, second: 0}, {first: 6, second: 0})]
+    await broker.create(unique, 2, {"retention.ms": "-1"})
+    await broker.write([output(unique, numbers(10), timestamps=[TIME + 10 * n for n in range(10)])])
+    assert await broker.spans(unique) == {first: Span(0, 10), second: Span(0, 0)}
+    assert await broker.offsets_at(unique, TIME + 25) == {first: 3, second: 0}
+    assert await broker.offsets_at(unique, TIME + 999) == {first: 10, second: 0}
+    chunks = [chunk async for chunk in broker.read({first: 3, second: 0}, {first: 6, second: 0})]
     assert [message.value for chunk in chunks for message in chunk.messages] == numbers(3, 6)
     assert chunks[-1].next_offset == 6
 
 
-async def test_a_reader_without_an_end_follows_another_writer(topics, open_client, unique):
-    await topics.create(unique, 1, {})
+async def test_a_reader_without_an_end_follows_another_writer(broker, open_client, unique):
+    await broker.create(unique, 1, {})
     writer = await open_client()
-    async with contextlib.aclosing(topics.read({TopicPartition(unique, 0): 0})) as reader:
+    async with contextlib.aclosing(broker.read({TopicPartition(unique, 0): 0})) as reader:
         for value in (b"a", b"b"):
             waiting = asyncio.ensure_future(anext(reader))
             await writer.write([output(unique, [value])])
             assert [message.value for message in (await waiting).messages] == [value]
 
 
-async def test_the_next_lease_goes_on_from_the_last_commit(topics, names):
+async def test_the_next_session_goes_on_from_the_last_commit(broker, names):
     source, sink, group = names
     tp = TopicPartition(source, 0)
-    await topics.create(source, 1, {})
-    await topics.create(sink, 1, {})
-    await topics.write([output(source, numbers(10))])
-    member = await join(topics, group, source)
+    await broker.create(source, 1, {})
+    await broker.create(sink, 1, {})
+    await broker.write([output(source, numbers(10))])
+    member = await join(broker, group, source)
     session = await member.session()
     assert (session.positions, session.blocked, session.ends()) == ({tp: 0}, {}, {tp: 10})
     assert (await take(session, 10))[0] == numbers(10)
@@ -143,15 +146,15 @@ async def test_the_next_lease_goes_on_from_the_last_commit(topics, names):
     await session.release()
     with pytest.raises(PartitionsLost):
         await session.commit([output(sink, [b"late"])], {tp: 10})
-    assert await topics.offsets(group) == {tp: 4}
+    assert await broker.offsets(group) == {tp: 4}
     assert (await take(await member.session(), 6))[0] == numbers(4, 10)
-    assert await values(topics, sink) == [b"a", b"b"]
+    assert await values(broker, sink) == [b"a", b"b"]
 
 
-async def test_packed_outputs_arrive_as_plain_ones_do(topics, names, unique):
+async def test_packed_outputs_arrive_as_plain_ones_do(broker, names, unique):
     outputs = {}
     for topic in (f"{unique}-plain", f"{unique}-packed"):
-        await topics.create(topic, 3, {"max.message.bytes": "4000"})
+        await broker.create(topic, 3, {"max.message.bytes": "4000"})
         outputs[topic] = [
             output(
                 topic,
@@ -161,26 +164,27 @@ async def test_packed_outputs_arrive_as_plain_ones_do(topics, names, unique):
             for start, stop in ((0, 900), (900, 905), (905, 2000), (2000, 3000), (3000, 3001))
         ]
     source, _, group = names
-    await topics.create(source, 1, {})
-    member = await join(topics, group, source)
+    await broker.create(source, 1, {})
+    member = await join(broker, group, source)
     session = await member.session()
     plain, packed = outputs.values()
     for _ in range(2):
-        await session.commit([*plain, *[await session.pack(each) for each in packed]], {})
+        await session.commit([*plain, *[await session.pack(part) for part in packed]], {})
     await member.leave()
     found = [
-        {at: list(map(fields, its)) for at, its in (await contents(topics, each)).items()} for each in outputs
+        {number: list(map(fields, records)) for number, records in (await contents(broker, topic)).items()}
+        for topic in outputs
     ]
     assert found[0] == found[1]
     assert sum(map(len, found[0].values())) == 6002
 
 
-async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, open_client, names):
+async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(broker, open_client, names):
     source, sink, group = names
     for topic in (source, sink):
-        await topics.create(topic, 1, {})
-    await topics.write([output(source, [b"in"])])
-    session = await (await join(topics, group, source)).session()
+        await broker.create(topic, 1, {})
+    await broker.write([output(source, [b"in"])])
+    session = await (await join(broker, group, source)).session()
     await session.commit([output(sink, [b"first"])], {})
     await (await open_client()).delete(sink)
     with pytest.raises(Unavailable, match=f"topic {sink} does not exist"):
@@ -188,14 +192,14 @@ async def test_a_commit_to_a_deleted_sink_says_so_and_leaves_nothing(topics, ope
             [output(source, [b"half"]), output(sink, [b"half"])], {TopicPartition(source, 0): 1}
         )
     await session.release()
-    assert await topics.offsets(group) == {TopicPartition(source, 0): 0}
-    assert await values(topics, source) == [b"in"]
+    assert await broker.offsets(group) == {TopicPartition(source, 0): 0}
+    assert await values(broker, source) == [b"in"]
 
 
-async def test_a_deleted_source_is_a_reason_not_silence(topics, open_client, names):
+async def test_a_deleted_source_is_a_reason_not_silence(broker, open_client, names):
     source, _, group = names
-    await topics.create(source, 1, {})
-    member = await join(topics, group, source)
+    await broker.create(source, 1, {})
+    member = await join(broker, group, source)
     session = await member.session()
     await (await open_client()).delete(source)
     with pytest.raises(Unavailable, match=f"topic {source} does not exist"):
@@ -215,28 +219,28 @@ async def test_a_deleted_source_is_a_reason_not_silence(topics, open_client, nam
         (Start("Offset", 6), 6),
     ],
 )
-async def test_a_new_group_keeps_its_start_over_a_restart(topics, names, start, offset):
+async def test_a_new_group_keeps_its_start_over_a_restart(broker, names, start, offset):
     source, _, group = names
-    await topics.create(source, 1, {})
-    await topics.write([output(source, numbers(10))])
-    member = await join(topics, group, source, start=start)
+    await broker.create(source, 1, {})
+    await broker.write([output(source, numbers(10))])
+    member = await join(broker, group, source, start=start)
     await member.session()
     await member.leave()
-    await topics.write([output(source, numbers(10, 12))])
-    session = await (await join(topics, group, source, start=start)).session()
+    await broker.write([output(source, numbers(10, 12))])
+    session = await (await join(broker, group, source, start=start)).session()
     assert (await take(session, 12 - offset))[0] == numbers(offset, 12)
 
 
-async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(topics, names):
+async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(broker, names):
     source, _, group = names
     paused = TopicPartition(source, 0)
-    await topics.create(source, 2, {})
-    await topics.write([output(source, numbers(5), partition=0)])
-    session = await (await join(topics, group, source)).session()
+    await broker.create(source, 2, {})
+    await broker.write([output(source, numbers(5), partition=0)])
+    session = await (await join(broker, group, source)).session()
     session.pause(paused)
-    await topics.write([output(source, [b"other"], partition=1)])
+    await broker.write([output(source, [b"other"], partition=1)])
     assert (await take(session, 1))[0] == [b"other"]
-    await topics.write([output(source, numbers(5, 8), partition=0)])
+    await broker.write([output(source, numbers(5, 8), partition=0)])
 
     async def heard():
         assert await session.poll(0.05) == []
@@ -247,23 +251,23 @@ async def test_a_paused_partition_skips_nothing_and_its_end_is_still_heard(topic
     assert (await take(session, 8))[0] == numbers(8)
 
 
-async def test_a_rewound_partition_is_read_again_from_there(topics, names):
+async def test_a_rewound_partition_is_read_again_from_there(broker, names):
     source, _, group = names
-    await topics.create(source, 1, {})
-    await topics.write([output(source, numbers(10))])
-    session = await (await join(topics, group, source)).session()
+    await broker.create(source, 1, {})
+    await broker.write([output(source, numbers(10))])
+    session = await (await join(broker, group, source)).session()
     await take(session, 10)
-    await topics.write([output(source, numbers(10, 12))])
+    await broker.write([output(source, numbers(10, 12))])
     session.rewind(TopicPartition(source, 0), 4)
     assert await take(session, 8) == (numbers(4, 12), {TopicPartition(source, 0): 12})
 
 
-async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
+async def test_polls_are_bounded_fair_and_safe_to_cancel(broker, names):
     source, _, group = names
-    await topics.create(source, 3, {})
+    await broker.create(source, 3, {})
     written = [number.ljust(10_000) for number in numbers(1500)]
-    await topics.write([output(source, written, lanes=list(range(1500)))])
-    session = await (await join(topics, group, source)).session()
+    await broker.write([output(source, written, lanes=list(range(1500)))])
+    session = await (await join(broker, group, source)).session()
     found, turns = {0: [], 1: [], 2: []}, 0
     while sum(map(len, found.values())) < len(written):
         polling = asyncio.ensure_future(session.poll(1))
@@ -278,33 +282,33 @@ async def test_polls_are_bounded_fair_and_safe_to_cancel(topics, names):
     assert found == {number: written[number::3] for number in range(3)}
 
 
-async def test_only_a_stopped_group_is_moved_or_forgotten(topics, names):
+async def test_only_a_stopped_group_is_moved_or_forgotten(broker, names):
     source, _, group = names
     tp = TopicPartition(source, 0)
-    await topics.create(source, 1, {})
-    await topics.write([output(source, numbers(5))])
-    assert (await topics.is_running(group), await topics.offsets(group)) == (False, {})
-    member = await join(topics, group, source)
+    await broker.create(source, 1, {})
+    await broker.write([output(source, numbers(5))])
+    assert (await broker.is_running(group), await broker.offsets(group)) == (False, {})
+    member = await join(broker, group, source)
     await member.session()
-    assert await topics.is_running(group)
+    assert await broker.is_running(group)
     with pytest.raises(RunError, match="running"):
-        await topics.move(group, {tp: 3})
+        await broker.move(group, {tp: 3})
     with pytest.raises(RunError, match="running"):
-        await topics.forget(group)
+        await broker.forget(group)
     await member.leave()
-    await topics.move(group, {tp: 3})
-    member = await join(topics, group, source)
+    await broker.move(group, {tp: 3})
+    member = await join(broker, group, source)
     assert (await member.session()).positions == {tp: 3}
     await member.leave()
-    await topics.forget(group)
-    assert await topics.offsets(group) == {}
-    session = await (await join(topics, group, source)).session()
+    await broker.forget(group)
+    assert await broker.offsets(group) == {}
+    session = await (await join(broker, group, source)).session()
     assert (session.positions, session.blocked) == ({tp: 0}, {})
 
 
-async def test_an_offset_past_the_end_blocks_its_partition(topics, names):
+async def test_an_offset_past_the_end_blocks_its_partition(broker, names):
     source, _, group = names
-    await topics.create(source, 1, {})
-    await topics.move(group, {TopicPartition(source, 0): 50})
-    session = await (await join(topics, group, source)).session()
+    await broker.create(source, 1, {})
+    await broker.move(group, {TopicPartition(source, 0): 50})
+    session = await (await join(broker, group, source)).session()
     assert "`tamis offsets reset`" in session.blocked[TopicPartition(source, 0)]

@@ -77,9 +77,9 @@ async def test_a_file_that_is_no_database_is_named(connect, tmp_path):
 
 
 async def test_a_running_group_keeps_out_a_second_member_and_removal(connect, tmp_path):
-    topics = await connect()
-    await topics.create("in", 1, {})
-    member = await join(topics, "shop", "in")
+    broker = await connect()
+    await broker.create("in", 1, {})
+    member = await join(broker, "shop", "in")
     with pytest.raises(RunError, match="group shop is already running"):
         await join(await connect(), "shop", "in")
     with pytest.raises(RunError, match="group shop is running"):
@@ -91,10 +91,10 @@ async def test_a_running_group_keeps_out_a_second_member_and_removal(connect, tm
 
 async def test_processes_share_a_new_store_and_a_killed_one_repeats_nothing(connect, start):
     copier, *writers = [await start(job) for job in ("copy", "a", "b")]
-    topics = await connect()
+    broker = await connect()
 
     async def copied(count):
-        return await topics.describe("out") and len(await values(topics, "out")) >= count
+        return await broker.describe("out") and len(await values(broker, "out")) >= count
 
     await soon(lambda: copied(20), "some copies")
     copier.kill()
@@ -102,43 +102,43 @@ async def test_processes_share_a_new_store_and_a_killed_one_repeats_nothing(conn
     await start("copy")
     assert [await writer.wait() for writer in writers] == [0, 0]
     await soon(lambda: copied(200), "all copies")
-    written = (await contents(topics, "in"))[0]
+    written = (await contents(broker, "in"))[0]
     assert [record.value for record in written if record.key == b"a"] == numbers(100)
-    assert await values(topics, "out") == [record.value for record in written]
+    assert await values(broker, "out") == [record.value for record in written]
 
 
 async def test_a_writer_that_waits_for_the_file_stops_neither_the_loop_nor_readers(connect, tmp_path):
-    topics = await connect()
-    await topics.create("in", 1, {})
+    broker = await connect()
+    await broker.create("in", 1, {})
     with contextlib.closing(sqlite3.connect(tmp_path / "data/topics.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
-        writing = asyncio.ensure_future(topics.write([output("in", [b"x"])]))
-        assert await values(topics, "in") == []
+        writing = asyncio.ensure_future(broker.write([output("in", [b"x"])]))
+        assert await values(broker, "in") == []
         assert not writing.done()
     await writing
-    assert await values(topics, "in") == [b"x"]
+    assert await values(broker, "in") == [b"x"]
 
 
 async def test_compaction_keeps_the_latest_values_and_lets_deleted_keys_go(connect, monkeypatch):
     monkeypatch.setattr(compaction, "UNCOMPACTED_RECORDS", 20)
-    topics = await connect()
-    await topics.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
-    await topics.write([output("log", [b"old", b"kept", None], keys=[b"gone", b"quiet", b"gone"])])
+    broker = await connect()
+    await broker.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
+    await broker.write([output("log", [b"old", b"kept", None], keys=[b"gone", b"quiet", b"gone"])])
     for turn in numbers(100):
-        await topics.write([output("log", [turn] * 5, keys=numbers(5))])
-    messages = (await contents(topics, "log"))[0]
+        await broker.write([output("log", [turn] * 5, keys=numbers(5))])
+    messages = (await contents(broker, "log"))[0]
     assert len(messages) < 60
     assert {record.key: record.value for record in messages} == {b"quiet": b"kept"} | dict.fromkeys(
         numbers(5), b"99"
     )
-    assert (await topics.spans("log"))[TopicPartition("log", 0)].end == 503
+    assert (await broker.spans("log"))[TopicPartition("log", 0)].end == 503
 
 
 async def test_compaction_spares_what_a_group_has_yet_to_read(connect, monkeypatch):
     monkeypatch.setattr(compaction, "UNCOMPACTED_RECORDS", 20)
-    topics = await connect()
-    await topics.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
-    await topics.move("slow", {TopicPartition("log", 0): 10})
+    broker = await connect()
+    await broker.create("log", 1, {"cleanup.policy": "compact", "delete.retention.ms": "0"})
+    await broker.move("slow", {TopicPartition("log", 0): 10})
     for turn in numbers(100):
-        await topics.write([output("log", [turn], keys=[b"k"])])
-    assert await values(topics, "log") == numbers(9, 100)
+        await broker.write([output("log", [turn], keys=[b"k"])])
+    assert await values(broker, "log") == numbers(9, 100)
