@@ -52,7 +52,7 @@ def expression(pick, depth, items=()):
         form = pick(["(@ ? @ : @)", "case(@ => @, @ => @, _ => @)", "[@, @]", "{a: @, (@): @}", "(@)[@]"])
         return re.sub("@", lambda _: inner(), form)
     function = FUNCTIONS[pick(STEADY_FUNCTIONS)]
-    count = pick([count for count in range(6) if function.takes(count)])
+    count = pick([count for count in range(6) if function.accepts_count(count)])
     if function.loop:
         name = pick("xy")
         return f"{function.name}({', '.join([inner(), name, *(inner([name]) for _ in range(count - 2))])})"
@@ -78,19 +78,19 @@ def hold_to_the_rules(text, values):
     by_fields = _on_fields(parsed, context)
     _check_names(quick)
     outcomes = []
-    for each in values:
-        before = repr(each)
-        record = Record(each, key="k", headers=[("h", b"1"), ("bad", b"\xff")], topic="t", offset=3)
-        outcomes.append(expected := outcome(plain, each, record))
+    for sample in values:
+        before = repr(sample)
+        record = Record(sample, key="k", headers=[("h", b"1"), ("bad", b"\xff")], topic="t", offset=3)
+        outcomes.append(expected := outcome(plain, sample, record))
         for other in filter(None, [quick, by_fields]):
-            got = outcome(other, each, record)
+            got = outcome(other, sample, record)
             # A shortcut takes fewer steps than the plain way, so it may finish where that does not.
-            assert got == expected or _is_unsteady(text) or " steps; " in str(expected[1]), (text, each)
+            assert got == expected or _is_unsteady(text) or " steps; " in str(expected[1]), (text, sample)
         if expected[0] == "failed":
-            assert "cannot work with" not in expected[1], (text, each)
+            assert "cannot work with" not in expected[1], (text, sample)
         else:
-            _check_json(quick(each, record))
-        assert repr(each) == before, text
+            _check_json(quick(sample, record))
+        assert repr(sample) == before, text
     assert parsed.explain(values[0], record, context)
     assert context == CONTEXT
     return outcomes
@@ -117,7 +117,7 @@ def _check_names(function):
     while pending:
         code = pending.pop()
         assert all(name in _RECORD_NAMES or _GENERATED_NAME.fullmatch(name) for name in code.co_names)
-        pending += [each for each in code.co_consts if isinstance(each, type(code))]
+        pending += [constant for constant in code.co_consts if isinstance(constant, type(code))]
 
 
 def _check_json(result):

@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from tamis.expression import limits
-from tamis.expression.functions import FUNCTIONS, SUBJECTS
+from tamis.expression.functions import CATEGORIES, FUNCTIONS
 from tamis.expression.grok import PATTERNS
 from tests.expression.support import Fails, check
 from tests.support.machine import ROOT
@@ -42,9 +42,11 @@ def function_row(function):
 
 
 def function_tables():
-    for subject in SUBJECTS:
-        declared = [each for each in FUNCTIONS.values() if sys.modules[each.run.__module__] is subject]
-        yield f"### {subject.__doc__}\n\n" + table(
+    for category in CATEGORIES:
+        declared = [
+            function for function in FUNCTIONS.values() if sys.modules[function.run.__module__] is category
+        ]
+        yield f"### {category.__doc__}\n\n" + table(
             ("Function", "Gives", "Example"), *map(function_row, declared)
         )
 

@@ -183,7 +183,7 @@ GROK_SAMPLES = {
 
 @pytest.mark.parametrize("name", PATTERNS)
 def test_grok_pattern_takes_the_whole_sample(name):
-    samples = [sample for names, each in GROK_SAMPLES.items() if name in names.split() for sample in each]
+    samples = [sample for names, group in GROK_SAMPLES.items() if name in names.split() for sample in group]
     assert samples
     end = "$" if name == "DATA" else ""
     for sample in samples:

@@ -1,12 +1,13 @@
 """The expression language of docs/expressions.md.
 
-Text goes through `parser` (a syntax tree), `checker` (names and calls) and `compiler` (a Python function).
-`operators`, `access` and `functions/` say what the language does; `inline` only makes common cases quick.
+Source text goes through `parser` (builds a syntax tree), `checker` (resolves names and checks calls) and
+`compiler` (generates a Python function). `operators`, `access` and `functions/` define the semantics;
+`inline` only adds fast paths for common types.
 """
 
 from tamis.expression.expression import Expression, parse, parse_call
+from tamis.expression.nondeterminism import frozen
 from tamis.expression.paths import parse_path
-from tamis.expression.sources import frozen
 from tamis.expression.syntax import ExpressionError
 from tamis.expression.values import truthy, type_name
 

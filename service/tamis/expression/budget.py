@@ -1,7 +1,7 @@
-"""Counts one record's work, so that loops cannot multiply an expression's time or memory without end.
+"""The per-record work limit, which stops loops from using unbounded time or memory.
 
-A step is one part of a loop's body for one item, or one item (or 16 characters) that an operation takes or
-makes. The count is of steps, never of time, so a record fails or passes alike on every machine.
+One step is one node of a loop's body for one item, or one item (or 16 characters) that an operation reads or
+produces. Steps are counted instead of time, so a record passes or fails the same way on every machine.
 """
 
 from collections.abc import Callable
@@ -9,14 +9,17 @@ from typing import Any
 
 from tamis.expression.limits import MAX_WORK
 from tamis.expression.regex import Regex
-from tamis.expression.values import Fault
+from tamis.expression.values import EvaluationError
 
 _CHARACTERS_PER_STEP = 16
 _STEPS_PER_CALL = 8
 
 
-def weight(value: Any) -> int:
-    """The steps to go through a value. A part held twice counts twice; the count stops past MAX_WORK."""
+def traversal_cost(value: Any) -> int:
+    """Return the number of steps needed to traverse a value.
+
+    A part that is referenced twice counts twice. Counting stops once the total exceeds MAX_WORK.
+    """
     total, pending = 1, [value]
     while pending and total <= MAX_WORK:
         value = pending.pop()
@@ -33,6 +36,8 @@ def weight(value: Any) -> int:
 
 
 class Budget:
+    """The steps that remain for one evaluation. Overspending raises EvaluationError."""
+
     __slots__ = ("_left",)
 
     def __init__(self) -> None:
@@ -41,24 +46,25 @@ class Budget:
     def spend(self, steps: int) -> None:
         self._left -= steps
         if self._left < 0:
-            raise Fault(
+            raise EvaluationError(
                 f"to finish within {MAX_WORK:,} steps", fix="loop over less, or use a Python function"
             )
 
-    def weighed(self, value: Any) -> Any:
-        self.spend(weight(value))
+    def charge_for_value(self, value: Any) -> Any:
+        self.spend(traversal_cost(value))
         return value
 
-    def looped(self, items: Any, steps_each: int) -> Any:
-        self.spend(steps_each * (len(items) if isinstance(items, list | tuple) else 1))
+    def charge_for_loop(self, items: Any, steps_per_item: int) -> Any:
+        self.spend(steps_per_item * (len(items) if isinstance(items, list | tuple) else 1))
         return items
 
     def call(self, effort: int, operation: Callable[..., Any], *arguments: Any) -> Any:
-        """Pays for the arguments before the operation runs, and for what it made afterwards."""
-        taken = weight(arguments)
-        self.spend(_STEPS_PER_CALL + effort * taken)
+        """Run an operation, charging for its arguments beforehand and for its result afterwards."""
+        input_cost = traversal_cost(arguments)
+        self.spend(_STEPS_PER_CALL + effort * input_cost)
         if arguments and isinstance(pattern := arguments[-1], Regex):
-            self.spend((taken - len(arguments)) * pattern.size // 8)  # at worst, all of it for each character
+            # In the worst case, the whole regex program runs for each character.
+            self.spend((input_cost - len(arguments)) * pattern.size // 8)
         result = operation(*arguments)
         if isinstance(result, str):
             self.spend(len(result) // _CHARACTERS_PER_STEP)

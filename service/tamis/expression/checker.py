@@ -1,4 +1,4 @@
-"""Resolves names, checks calls and literal patterns, and finds what an expression reads."""
+"""Semantic checks: resolves names, validates calls and literal arguments, and finds the fields that are read."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,7 +8,7 @@ from tamis.errors import suggestion
 from tamis.expression import operators, regex
 from tamis.expression.functions import FUNCTIONS
 from tamis.expression.syntax import RECORD_VARIABLES, ExpressionError, Kind, Node
-from tamis.expression.values import Fault
+from tamis.expression.values import EvaluationError
 
 _NAMES = {
     "$": Kind.VALUE,
@@ -16,7 +16,7 @@ _NAMES = {
     "context": Kind.CONTEXT,
     **dict.fromkeys(RECORD_VARIABLES, Kind.VARIABLE),
 }
-_OTHER_NAMES = {
+_NAME_HINTS = {
     "true": "write true",
     "false": "write false",
     "not": "operators are in lower case",
@@ -24,7 +24,7 @@ _OTHER_NAMES = {
     **dict.fromkeys(["value", "record", "this", "row", "rowdata"], "the record's value is $"),
     "_": "_ stands only in the last branch of case(...)",
 }
-_OTHER_FUNCTIONS = {
+_FUNCTION_HINTS = {
     "python": "write Python in a step with `run` or `uses`",
     **dict.fromkeys(["constant", "enum"], "put constants in the context"),
     **dict.fromkeys(["len", "length", "length_of", "size", "strlen"], "use size_of"),
@@ -37,32 +37,35 @@ _OTHER_FUNCTIONS = {
 }
 
 
-def preparations(node: Node) -> Mapping[int, Callable[[Any], Any]]:
-    """By position, the operands that become a pattern, a format or the like before use."""
+def operand_preparers(node: Node) -> Mapping[int, Callable[[Any], Any]]:
+    """Return the functions, by operand position, that turn an operand into a regex, date format or similar."""
     if node.kind is Kind.CALL:
         return FUNCTIONS[node.value].prepare
-    return {1: regex.delimited} if node.kind is Kind.BINARY and node.value == "matches" else {}
+    return {1: regex.compile_delimited} if node.kind is Kind.BINARY and node.value == "matches" else {}
 
 
-def check(node: Node, text: str, items: frozenset[str] = frozenset()) -> None:
-    """Raises ExpressionError. `items` are the names that the loops around the node give their items."""
+def check(node: Node, text: str, loop_variables: frozenset[str] = frozenset()) -> None:
+    """Resolve the names in a tree in place and validate it. Raises ExpressionError.
+
+    `loop_variables` are the names bound by the loops that enclose the node.
+    """
     if node.kind is Kind.NAME:
-        node.kind = _resolved(node, text, items)
+        node.kind = _resolve_name(node, text, loop_variables)
         return
     if node.kind is Kind.CALL:
         _check_call(node, text)
     if node.kind is Kind.CALL and FUNCTIONS[node.value].loop:
         source, name, *bodies = node.children
-        check(source, text, items)
+        check(source, text, loop_variables)
         if name.kind is not Kind.NAME or name.value == "$":
             raise _error(
                 f"wanted a name for the item, such as x: {FUNCTIONS[node.value].signature}", name, text
             )
         for child in (name, *bodies):
-            check(child, text, items | {name.value})
+            check(child, text, loop_variables | {name.value})
     else:
         for child in node.children:
-            check(child, text, items)
+            check(child, text, loop_variables)
     _check_literals(node, text)
 
 
@@ -70,18 +73,20 @@ def _error(message: str, node: Node, text: str) -> ExpressionError:
     return ExpressionError(message, text, node.start, node.end)
 
 
-def _resolved(node: Node, text: str, items: frozenset[str]) -> Kind:
+def _resolve_name(node: Node, text: str, loop_variables: frozenset[str]) -> Kind:
     name = node.value
-    if name in items:
+    if name in loop_variables:
         return Kind.ITEM
     if name in _NAMES:
         return _NAMES[name]
     if hyphenated := re.search(r"\.(\w+-)\Z", text[max(0, node.start - 100) : node.start]):
         fix = f'; read a field with a hyphen as ["{hyphenated[1]}{name}"]'
-    elif name.lower() in _OTHER_NAMES:
-        fix = f"; {_OTHER_NAMES[name.lower()]}"
+    elif name.lower() in _NAME_HINTS:
+        fix = f"; {_NAME_HINTS[name.lower()]}"
     else:
-        fix = f'; write $.{name} for a field, or "{name}" for text' + suggestion(name, [*items, *_NAMES])
+        fix = f'; write $.{name} for a field, or "{name}" for text' + suggestion(
+            name, [*loop_variables, *_NAMES]
+        )
     raise _error(f"unknown name {name!r}{fix}", node, text)
 
 
@@ -89,39 +94,45 @@ def _check_call(node: Node, text: str) -> None:
     name, count = node.value, len(node.children)
     if not (function := FUNCTIONS.get(name)):
         known = [*FUNCTIONS, "case", "dict"]
-        fix = f"; {_OTHER_FUNCTIONS[name]}" if name in _OTHER_FUNCTIONS else suggestion(name, known)
+        fix = f"; {_FUNCTION_HINTS[name]}" if name in _FUNCTION_HINTS else suggestion(name, known)
         start = text.index(name, node.start)
         raise ExpressionError(f"unknown function {name!r}{fix}", text, start, start + len(name))
-    if not function.takes(count):
+    if not function.accepts_count(count):
         raise _error(f"wanted {function.signature}, got {count} argument{'s' * (count != 1)}", node, text)
     if name == "exists" and node.children[0].kind is not Kind.ACCESS:
         raise _error("wanted the path to a field, as in exists($.user.name)", node.children[0], text)
 
 
 def _check_literals(node: Node, text: str) -> None:
-    place = node
+    error_node = node
     try:
-        for position, prepare in preparations(node).items():
-            for place in node.children[position : position + 1]:
-                if place.kind is Kind.LITERAL:
-                    prepare(place.value)
+        for position, prepare in operand_preparers(node).items():
+            for error_node in node.children[position : position + 1]:
+                if error_node.kind is Kind.LITERAL:
+                    prepare(error_node.value)
         is_range = node.kind is Kind.BINARY and node.value == ".."
         if is_range and all(child.kind is Kind.LITERAL for child in node.children):
-            operators.through(*(child.value for child in node.children))
-    except Fault as fault:
-        raise _error(str(fault), place, text) from None
+            operators.inclusive_range(*(child.value for child in node.children))
+    except EvaluationError as error:
+        raise _error(str(error), error_node, text) from None
 
 
 def literal_keys(tree: Node, root: Kind) -> list[str]:
-    """The key of every `root.name` and `root["name"]`."""
+    """Return the key of every `root.name` and `root["name"]` in the tree."""
     accesses = (node.children for node in tree.walk() if node.kind is Kind.ACCESS)
     return [key.value for container, key in accesses if container.kind is root and key.is_text()]
 
 
 def fields_read(tree: Node) -> frozenset[str] | None:
-    """None if the expression needs more than some top-level fields, with the absent ones as null."""
+    """Return the top-level fields that the expression reads, or None if it needs the whole value.
+
+    It also needs the whole value if it must tell a missing top-level field from a null one, as
+    `exists($.name)` does.
+    """
     names = literal_keys(tree, Kind.VALUE)
     if len(names) < sum(node.kind is Kind.VALUE for node in tree.walk()):
         return None
-    tested = (node.children[0] for node in tree.walk() if node.kind is Kind.CALL and node.value == "exists")
-    return None if any(path.children[0].kind is Kind.VALUE for path in tested) else frozenset(names)
+    exists_paths = (
+        node.children[0] for node in tree.walk() if node.kind is Kind.CALL and node.value == "exists"
+    )
+    return None if any(path.children[0].kind is Kind.VALUE for path in exists_paths) else frozenset(names)

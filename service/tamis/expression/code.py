@@ -1,6 +1,7 @@
-"""Pieces of Python syntax tree, and the function that they make.
+"""Helpers that build Python AST nodes and compile them into a function.
 
-Users' text enters the code only as constants. Every name in it is made here, and it has no builtins.
+User text enters the generated code only as constants. Every identifier in that code is generated, and it has
+no access to builtins.
 """
 
 import ast
@@ -42,27 +43,32 @@ def any_of(*tests: ast.expr) -> ast.expr:
 
 
 def first_true(branches: list[tuple[ast.expr, ast.expr]], default: ast.expr) -> ast.expr:
-    """The result of the first true test. Nested `if`s would overflow Python's compiler on a long list."""
+    """Build code that gives the result of the first true test, or else `default`.
+
+    It is a flat `or` chain, because a long list of nested conditionals would overflow Python's compiler.
+    """
     if len(branches) == 1:
         return ast.IfExp(*branches[0], default)
-    boxes = [all_of(test, ast.Tuple([result], ast.Load())) for test, result in branches]
-    return ast.Subscript(any_of(*boxes, ast.Tuple([default], ast.Load())), ast.Constant(0), ast.Load())
+    wrapped_results = [all_of(test, ast.Tuple([result], ast.Load())) for test, result in branches]
+    return ast.Subscript(
+        any_of(*wrapped_results, ast.Tuple([default], ast.Load())), ast.Constant(0), ast.Load()
+    )
 
 
 def closure(parameters: list[str], body: ast.expr) -> ast.Lambda:
     return ast.Lambda(ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, []), body)
 
 
-class Module:
-    """The names and the table of places for one generated function.
+class FunctionBuilder:
+    """Builds one generated function, and holds its globals and its map from line numbers to nodes.
 
-    A call that can fail gets a line number of its own. A traceback then leads back to the part of the
-    expression, at no cost while nothing fails.
+    Each call that can fail gets its own line number. A traceback then identifies the failing subexpression,
+    at no cost when nothing fails.
     """
 
     def __init__(self, root: Node) -> None:
         self._globals: dict[str, Any] = {"__builtins__": {}}
-        self._places = [root]
+        self._nodes_by_line = [root]
         self._temporaries = 0
 
     def constant(self, value: Any) -> ast.expr:
@@ -72,14 +78,14 @@ class Module:
         self._globals[name] = value
         return load(name)
 
-    def call(self, place: Node, function: Any, *arguments: ast.expr) -> ast.expr:
-        self._places.append(place)
+    def call(self, node: Node, function: Any, *arguments: ast.expr) -> ast.expr:
+        self._nodes_by_line.append(node)
         call = invoke(self.constant(function), *arguments)
-        call.lineno = call.end_lineno = len(self._places)
+        call.lineno = call.end_lineno = len(self._nodes_by_line)
         return call
 
-    def kept(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
-        """Code that evaluates the value, and code that gives it again afterwards."""
+    def evaluate_once(self, value: ast.expr) -> tuple[ast.expr, ast.expr]:
+        """Return code that evaluates `value` and stores it, and code that reloads the stored result."""
         if isinstance(value, ast.Name | ast.Constant):
             return value, value
         self._temporaries += 1
@@ -87,30 +93,30 @@ class Module:
         return ast.NamedExpr(ast.Name(name, ast.Store()), value), load(name)
 
     def function(
-        self, result: ast.expr, setup: dict[str, ast.expr], report: Callable[[Exception, Node], Exception]
+        self, result: ast.expr, setup: dict[str, ast.expr], wrap_error: Callable[[Exception, Node], Exception]
     ) -> Callable[..., Any]:
-        """Compiles `def evaluate(value, record=None)`, which raises only what `report` makes."""
-        places = self._places
+        """Compile `def evaluate(value, record=None)`, which raises only the errors that `wrap_error` returns."""
+        nodes_by_line = self._nodes_by_line
 
-        def located(error: Exception) -> Exception:
-            return report(error, places[_last_line(error.__traceback__) - 1])
+        def locate_error(error: Exception) -> Exception:
+            return wrap_error(error, nodes_by_line[_last_line(error.__traceback__) - 1])
 
-        failure = ast.Raise(invoke(self.constant(located), load("error")), ast.Constant(None))
+        failure = ast.Raise(invoke(self.constant(locate_error), load("error")), ast.Constant(None))
         handler = ast.ExceptHandler(self.constant(Exception), "error", [failure])
-        module: Any = ast.parse("def evaluate(value, record=None): pass")  # its fields differ by version
+        module: Any = ast.parse("def evaluate(value, record=None): pass")  # AST fields vary by version
         module.body[0].body = [ast.Try([*_assignments(setup), ast.Return(result)], [handler], [], [])]
-        return self._compiled(module)
+        return self._compile(module)
 
     def loop(self, result: ast.expr, setup: dict[str, ast.expr]) -> Callable[..., Any]:
-        """Compiles `def evaluate(values)`, which gives the list of their results and lets any error through."""
+        """Compile `def evaluate(values)`, which returns a list of results and does not wrap errors."""
         module: Any = ast.parse(
             "def evaluate(values):\n found = []\n for value in values: pass\n return found"
         )
-        keep = ast.Expr(invoke(attribute(load("found"), "append"), result))
-        module.body[0].body[1].body = [*_assignments(setup), keep]
-        return self._compiled(module)
+        append_result = ast.Expr(invoke(attribute(load("found"), "append"), result))
+        module.body[0].body[1].body = [*_assignments(setup), append_result]
+        return self._compile(module)
 
-    def _compiled(self, module: ast.Module) -> Callable[..., Any]:
+    def _compile(self, module: ast.Module) -> Callable[..., Any]:
         exec(compile(ast.fix_missing_locations(module), _FILENAME, "exec"), self._globals)
         function: Callable[..., Any] = self._globals.pop("evaluate")
         return function

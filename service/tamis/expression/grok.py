@@ -1,4 +1,4 @@
-"""Grok: regular expressions built from named patterns, as in %{IP:client}."""
+"""Grok patterns: regular expressions built from named patterns, as in %{IP:client}."""
 
 import re
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any
 
 from tamis.errors import suggestion
 from tamis.expression.limits import MAX_CAPTURES
-from tamis.expression.numerals import read_float, read_int
-from tamis.expression.regex import Regex, translated, want_pattern
-from tamis.expression.values import Fault
+from tamis.expression.numerals import parse_finite_float, parse_integer
+from tamis.expression.regex import Regex, require_pattern, translate
+from tamis.expression.values import EvaluationError
 
 _HEX = "[0-9A-Fa-f]"
 _GROUP = _HEX + "{1,4}"
@@ -65,62 +65,69 @@ PATTERNS = {
     "|emerg(?:ency)?)",
 }
 _REFERENCE = re.compile(r"%\{([A-Za-z]\w*)(?::([^:{}]+))?(?::(\w+))?\}")
-_PIECE = re.compile(rf"\\.|{_REFERENCE.pattern}|\(\?P?<([^\W\d][\w.@-]*)>", re.DOTALL)
-_READERS: dict[str | None, Callable[[str], Any]] = {
+_TOKEN = re.compile(rf"\\.|{_REFERENCE.pattern}|\(\?P?<([^\W\d][\w.@-]*)>", re.DOTALL)
+_PARSERS: dict[str | None, Callable[[str], Any]] = {
     None: str,
     "string": str,
-    "int": read_int,
-    "long": read_int,
-    "float": read_float,
-    "double": read_float,
+    "int": parse_integer,
+    "long": parse_integer,
+    "float": parse_finite_float,
+    "double": parse_finite_float,
 }
 
 
 class Grok(Regex):
+    """A compiled grok pattern, with the name and the parser of each capture."""
+
     def __init__(self, pattern: str) -> None:
         self._fields: list[tuple[str, Callable[[str], Any]]] = []
-        super().__init__(_PIECE.sub(self._expanded, translated(pattern)), capture=True)
+        super().__init__(_TOKEN.sub(self._expand, translate(pattern)), capture=True)
         if self.compiled.groups > MAX_CAPTURES:
-            raise Fault(f"at most {MAX_CAPTURES} captures", fix="write (?:...) for a plain group")
+            raise EvaluationError(f"at most {MAX_CAPTURES} captures", fix="write (?:...) for a plain group")
         self._groups = self.compiled.groupindex
 
     def captures(self, text: str) -> dict[str, Any] | None:
         if not (match := self.compiled.search(text.encode())):
             return None
         found: dict[str, Any] = {}
-        for index, (name, read) in enumerate(self._fields):
-            group = self._groups.get(b"field%d" % index)  # absent where the name stood inside [...]
+        for index, (name, parse) in enumerate(self._fields):
+            group = self._groups.get(b"field%d" % index)  # missing if the capture was inside [...]
             raw = group and match[group]
-            if found.get(name) is None:  # one name may stand in several alternatives
-                found[name] = None if raw is None else read(raw.decode(errors="replace"))
+            if found.get(name) is None:  # a name may occur in several alternatives
+                found[name] = None if raw is None else parse(raw.decode(errors="replace"))
         return found
 
-    def _expanded(self, piece: re.Match[str]) -> str:
-        known, name, type_, group_name = piece.groups()
+    def _expand(self, token: re.Match[str]) -> str:
+        pattern_name, name, type_, group_name = token.groups()
         if group_name:
             return self._capture(group_name, None)
-        if not known:
-            return piece[0]
-        if known not in PATTERNS:
-            fix = f"there is no {known}" + (suggestion(known, PATTERNS) or "; write it as (?<name>...)")
-            raise Fault("a known grok pattern", fix=fix)
+        if not pattern_name:
+            return token[0]
+        if pattern_name not in PATTERNS:
+            fix = f"there is no {pattern_name}" + (
+                suggestion(pattern_name, PATTERNS) or "; write it as (?<name>...)"
+            )
+            raise EvaluationError("a known grok pattern", fix=fix)
         opening = self._capture(name, type_) if name else "(?:"
-        return f"{opening}{_REFERENCE.sub(_definition, PATTERNS[known])})"
+        return f"{opening}{_REFERENCE.sub(_expand_reference, PATTERNS[pattern_name])})"
 
     def _capture(self, name: str, type_: str | None) -> str:
-        """RE2 takes neither dots nor repeats in names, so its groups are numbered."""
-        if type_ not in _READERS:
-            raise Fault("int or float as a capture's type", type_, fix="leave it out for text")
-        self._fields.append((name, _READERS[type_]))
+        """Register a capture and return the opening of its group.
+
+        Groups are numbered, because RE2 allows neither dots nor duplicates in group names.
+        """
+        if type_ not in _PARSERS:
+            raise EvaluationError("int or float as a capture's type", type_, fix="leave it out for text")
+        self._fields.append((name, _PARSERS[type_]))
         return f"(?P<field{len(self._fields) - 1}>"
 
 
-def _definition(reference: re.Match[str]) -> str:
-    return f"(?:{_REFERENCE.sub(_definition, PATTERNS[reference[1]])})"
+def _expand_reference(reference: re.Match[str]) -> str:
+    return f"(?:{_REFERENCE.sub(_expand_reference, PATTERNS[reference[1]])})"
 
 
 _cached = lru_cache(maxsize=64)(Grok)
 
 
-def compiled(pattern: Any) -> Grok:
-    return _cached(want_pattern(pattern))
+def compile_grok(pattern: Any) -> Grok:
+    return _cached(require_pattern(pattern))

@@ -1,11 +1,11 @@
-"""Messages for text that does not parse, with the fix for habits from other languages."""
+"""Syntax error messages, with hints for syntax that users bring from other languages."""
 
 import re
 
 from tamis.expression.syntax import ExpressionError
 
-# What the text before the place ends with, what stands at the place, and the advice. The first fit wins.
-_HABITS = [
+# (regex for the text before the error, regex for the text at the error, hint). The first match wins.
+_HINTS = [
     ("", r"/\*", "this comment is not closed with */"),
     ("", r"\"(?:[^\"\\]|\\.)*\\?\Z|'(?:[^'\\]|\\.)*\\?\Z", "this text is not closed with its quote"),
     ("", r"[“”‘’`]", "write text in straight quotes: \"...\" or '...'"),
@@ -19,7 +19,7 @@ _HABITS = [
     (r"\.\w+\Z", r"\(", "there are no methods: call a function, as in lower($.name)"),
     (r"matches\s*\Z", r"/", 'put the pattern in quotes: "/.../"'),
 ]
-_AFTER_VALUE = [
+_HINTS_AFTER_VALUE = [
     (r"=", "compare with ==; name a field in dict(name=...) or {name: ...}"),
     (r"(?:AND|OR|XOR|NOT|IN|And|Or|MATCHES|CONTAINS)\b", "operators are in lower case"),
     (r"(?i:is)\b", "compare with == or !=, as in $.name != null"),
@@ -31,31 +31,38 @@ _AFTER_VALUE = [
 _CLOSERS = {"RPAR": ")", "RSQB": "]", "RBRACE": "}"}
 
 
-def syntax_error(text: str, place: int | None, acceptable: set[str]) -> ExpressionError:
-    """`place` is None where the text ends too early. `acceptable` names tokens of the grammar."""
-    if place is None:
+def syntax_error(text: str, position: int | None, expected: set[str]) -> ExpressionError:
+    """Build the error for a parse failure at `position`, which is None at an unexpected end of input.
+
+    `expected` holds the names of the grammar's terminals that could have come next.
+    """
+    if position is None:
         end = len(text.rstrip())
-        return ExpressionError(f"the expression ends too early: wanted {_wanted(acceptable)}", text, end, end)
-    before, rest = text[max(0, place - 50) : place], text[place:]
-    habits = _HABITS + [("", *habit) for habit in _AFTER_VALUE if "OPERATOR" in acceptable]
-    for ending, here, advice in habits:
-        if re.search(ending, before) and (found := re.match(here, rest, re.DOTALL)):
-            return ExpressionError(advice, text, place, place + found.end())
+        return ExpressionError(
+            f"the expression ends too early: wanted {_describe_expected(expected)}", text, end, end
+        )
+    before, rest = text[max(0, position - 50) : position], text[position:]
+    hints = _HINTS + [("", *entry) for entry in _HINTS_AFTER_VALUE if "OPERATOR" in expected]
+    for before_pattern, error_pattern, hint in hints:
+        if re.search(before_pattern, before) and (found := re.match(error_pattern, rest, re.DOTALL)):
+            return ExpressionError(hint, text, position, position + found.end())
     got = word[0] if (word := re.match(r"\w{1,40}", rest)) else rest[:1]
-    return ExpressionError(f"wanted {_wanted(acceptable)}, got {got!r}", text, place, place + len(got))
+    return ExpressionError(
+        f"wanted {_describe_expected(expected)}, got {got!r}", text, position, position + len(got)
+    )
 
 
-def _wanted(acceptable: set[str]) -> str:
-    if "PREFIX" in acceptable:
+def _describe_expected(expected: set[str]) -> str:
+    if "PREFIX" in expected:
         return 'a value, such as $.name, 12 or "text"'
-    if "NAME" in acceptable:
+    if "NAME" in expected:
         return "a field's name"
-    if "EQUAL" in acceptable:
+    if "EQUAL" in expected:
         return "= and the field's value"
-    if acceptable == {"COLON"}:
+    if expected == {"COLON"}:
         return ": and a value"
-    if closers := [closer for name, closer in _CLOSERS.items() if name in acceptable]:
+    if closers := [closer for name, closer in _CLOSERS.items() if name in expected]:
         return f"an operator, a comma or {closers[0]}"
-    if acceptable == {"ARROW"}:
+    if expected == {"ARROW"}:
         return "=> and a result, as in case(a > 1 => x, _ => y)"
     return "an operator or the end"

@@ -1,10 +1,10 @@
-"""The stated limits of the language. docs/expressions.md lists them."""
+"""The limits of the expression language, as listed in docs/expressions.md."""
 
 MAX_LENGTH = 20_000
 """Characters in an expression."""
 
 MAX_NESTING = 100
-"""Levels of brackets, calls and operators. A run of `and`, `or` or `??` is one level."""
+"""Levels of brackets, calls and operators. A chain of `and`, `or` or `??` is one level."""
 
 MAX_ITEMS = 1_000_000
 """Items of a range, and parts of a split text."""

@@ -1,9 +1,9 @@
-"""The language's functions, one module for each subject. Importing a module declares its functions."""
+"""The built-in functions, one module per category. Importing a module registers its functions."""
 
 from tamis.expression.functions import arrays, general, network, numbers, objects, patterns, text, times
-from tamis.expression.functions.declaration import FUNCTIONS, Function, Loop
+from tamis.expression.functions.declaration import FUNCTIONS, FunctionSpec, Loop
 
-SUBJECTS = (general, text, patterns, numbers, times, arrays, objects, network)
-"""In the order of the docs, where each module's docstring is a heading."""
+CATEGORIES = (general, text, patterns, numbers, times, arrays, objects, network)
+"""The modules in the order of the docs, which use each module's docstring as a heading."""
 
-__all__ = ["FUNCTIONS", "SUBJECTS", "Function", "Loop"]
+__all__ = ["CATEGORIES", "FUNCTIONS", "FunctionSpec", "Loop"]

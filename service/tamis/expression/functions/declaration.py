@@ -1,4 +1,4 @@
-"""What a function declares. The checker, the compiler and the table in the docs all read it."""
+"""The registry of built-in functions, which the checker, the compiler and the generated docs all read."""
 
 import enum
 import re
@@ -10,32 +10,37 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Loop(enum.Enum):
-    """A loop's second argument names the item. Those after it reach `run` as functions of the item."""
+    """The kind of a looping function: whether its body is evaluated as a value or as a condition.
+
+    The second argument names the loop variable. Later arguments are passed to `run` as functions of the item.
+    """
 
     VALUES = enum.auto()
     CONDITION = enum.auto()
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionSpec:
+    """The declaration of a built-in function: its signature, implementation and cost."""
+
     signature: str
-    """As the docs show it. [Brackets] mark what is optional, and ... what may repeat."""
+    """The signature as the docs show it. [Brackets] mark optional arguments, and ... repeated ones."""
     run: Callable[..., Any]
     examples: Mapping[str, Any]
-    """Expressions and their values."""
+    """Example expressions and their results."""
     prepare: Mapping[int, Callable[[Any], Any]] = field(default_factory=dict)
-    """By position: turns an argument into what `run` takes. For a literal that happens once, at load."""
+    """Functions, by position, that convert an argument for `run`. A literal is converted at load time."""
     loop: Loop | None = None
     lazy: bool = False
-    """Its arguments reach `run` as functions that evaluate them."""
+    """Whether arguments are passed to `run` unevaluated, as functions without parameters."""
     boolean: bool = False
-    """It gives true or false, and never null."""
-    grows: bool = False
-    """Its result can be far larger than its arguments, so it counts as work outside loops too."""
+    """Whether the result is always true or false, never null."""
+    may_expand: bool = False
+    """Whether the result can be far larger than the arguments. If so, it is metered outside loops too."""
     effort: int = 1
-    """Steps of work for each item of its arguments; 0 if their size does not matter."""
-    step: int = 1
-    """How many arguments repeat together."""
+    """The budget steps charged per item of the arguments; 0 if their size does not affect the cost."""
+    repeat_size: int = 1
+    """The number of arguments that repeat as a group, such as 2 for key and value."""
 
     @property
     def name(self) -> str:
@@ -45,23 +50,23 @@ class Function:
     def description(self) -> str:
         return " ".join((self.run.__doc__ or "").split())
 
-    def takes(self, count: int) -> bool:
+    def accepts_count(self, count: int) -> bool:
         parameters = self.signature.partition("(")[2].removesuffix(")")
         required = re.findall(r"\w+", re.sub(r"\[.*?\]", "", parameters))
         if "..." in parameters:
-            return count >= len(required) and (count - len(required)) % self.step == 0
+            return count >= len(required) and (count - len(required)) % self.repeat_size == 0
         return len(required) <= count <= len(required) + parameters.count("[")
 
 
-FUNCTIONS: dict[str, Function] = {}
+FUNCTIONS: dict[str, FunctionSpec] = {}
 
 
-def function(signature: str, examples: Mapping[str, Any], **traits: Any) -> Callable[[F], F]:
-    """Declares a function of the language. Its docstring is its description in the docs."""
+def function(signature: str, examples: Mapping[str, Any], **options: Any) -> Callable[[F], F]:
+    """Register a built-in function. Its docstring becomes its description in the docs."""
 
     def declare(run: F) -> F:
-        declared = Function(signature, run, examples, **traits)
-        FUNCTIONS[declared.name] = declared
+        spec = FunctionSpec(signature, run, examples, **options)
+        FUNCTIONS[spec.name] = spec
         return run
 
     return declare

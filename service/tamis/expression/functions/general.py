@@ -5,7 +5,7 @@ from typing import Any
 
 from tamis.expression import access, values
 from tamis.expression.functions.declaration import function
-from tamis.expression.values import as_text, check_text_length, mismatch, plain, type_name
+from tamis.expression.values import as_text, check_text_length, to_json_value, type_mismatch, type_name
 
 
 @function("size_of(value)", {'size_of("café")': 4, "size_of([1, 2])": 2}, effort=0)
@@ -13,9 +13,9 @@ def size_of(value: Any) -> int | None:
     """The characters of a text, items of an array or fields of an object."""
     if value is None:
         return None
-    if isinstance(value, (list, str, dict)) or isinstance(value := plain(value), (list, str, dict)):
+    if isinstance(value, (list, str, dict)) or isinstance(value := to_json_value(value), (list, str, dict)):
         return len(value)
-    raise mismatch("text, an array or an object", value)
+    raise type_mismatch("text, an array or an object", value)
 
 
 @function("count(value)", {"count([1, 2, 3])": 3}, effort=0)
@@ -45,7 +45,7 @@ def truthy(value: Any) -> bool:
     return values.truthy(value)
 
 
-@function("to_str(value)", {"to_str(2.5)": "2.5", "to_str([1, true])": "[1,true]"}, grows=True)
+@function("to_str(value)", {"to_str(2.5)": "2.5", "to_str([1, true])": "[1,true]"}, may_expand=True)
 def to_str(value: Any) -> str | None:
     """Text as it is, and anything else as compact JSON."""
     if value is None:
@@ -56,12 +56,12 @@ def to_str(value: Any) -> str | None:
 
 
 def _comparable(candidates: tuple[Any, ...]) -> list[Any]:
-    if len(candidates) == 1 and isinstance(only := plain(candidates[0]), list):
+    if len(candidates) == 1 and isinstance(only := to_json_value(candidates[0]), list):
         candidates = tuple(only)
-    present = [plain(each) for each in candidates if each is not None]
-    examples = {type_name(each): each for each in present}
+    present = [to_json_value(candidate) for candidate in candidates if candidate is not None]
+    examples = {type_name(candidate): candidate for candidate in present}
     if len(examples) > 1 or examples.keys() - {"a number", "text"}:
-        raise mismatch("only numbers or only texts", *examples.values())
+        raise type_mismatch("only numbers or only texts", *examples.values())
     return present
 
 

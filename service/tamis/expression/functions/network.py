@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from tamis.expression.functions.declaration import function
-from tamis.expression.values import Fault, leaves, want_text
+from tamis.expression.values import EvaluationError, leaves, require_text
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -17,9 +17,11 @@ _NOT_IN_URL = re.compile(r"[\s\x00-\x1f\x7f\\]")
 
 def _network(cidr: Any) -> Network:
     try:
-        return ipaddress.ip_network(want_text(cidr), strict=False)
+        return ipaddress.ip_network(require_text(cidr), strict=False)
     except ValueError:
-        raise Fault("a range of addresses", cidr, fix="write it as 10.0.0.0/8 or 2001:db8::/32") from None
+        raise EvaluationError(
+            "a range of addresses", cidr, fix="write it as 10.0.0.0/8 or 2001:db8::/32"
+        ) from None
 
 
 def _address(text: Any) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -35,10 +37,14 @@ def _is_domain(name: str) -> bool:
 
 
 def _scheme_and_host(url: str) -> tuple[str, str | None]:
-    """Browsers and urlsplit find different hosts in a URL with a backslash or a space: it has none here."""
+    """Return a URL's scheme and its host, which is None if invalid.
+
+    A backslash or a space in the authority makes the host invalid, because browsers and `urlsplit` disagree
+    on the host of such a URL.
+    """
     try:
         parts = urlsplit(url)
-        _ = parts.port  # raises for a bad one
+        _ = parts.port  # raises ValueError for an invalid port
     except ValueError:
         return "", None
     host = parts.hostname or ""
@@ -65,7 +71,7 @@ def cidr_match(addresses: Any, network: Network) -> bool:
 @function("url_host(url)", {'url_host("https://Shop.example.com:8443/a")': "shop.example.com"}, effort=30)
 def url_host(url: Any) -> str | None:
     """The host in lower case, or null if the text is not a URL with one."""
-    return None if url is None else _scheme_and_host(want_text(url))[1]
+    return None if url is None else _scheme_and_host(require_text(url))[1]
 
 
 @function(
@@ -78,7 +84,7 @@ def is_url(text: Any) -> bool:
     """Whether it is a URL with a scheme, a valid host and no spaces."""
     if text is None:
         return False
-    url = want_text(text)
+    url = require_text(text)
     return not _NOT_IN_URL.search(url) and all(_scheme_and_host(url))
 
 
@@ -87,6 +93,6 @@ def is_email(text: Any) -> bool:
     """Whether it has the form of an e-mail address, with a dot in its domain."""
     if text is None:
         return False
-    local, _, domain = want_text(text).partition("@")
+    local, _, domain = require_text(text).partition("@")
     valid_local = len(local) <= 64 and all(map(_LOCAL_PART.fullmatch, local.split(".")))
     return valid_local and "." in domain and "_" not in domain and _is_domain(domain)

@@ -7,26 +7,26 @@ from tamis.expression import operators
 from tamis.expression.functions.declaration import function
 from tamis.expression.limits import MAX_ITEMS
 from tamis.expression.values import (
-    Fault,
+    EvaluationError,
     as_text,
     check_text_length,
     leaves,
+    require_integer,
+    require_text,
     type_name,
-    want_text,
-    want_whole,
 )
 
 
 @function("upper(text)", {'upper("eu-west")': "EU-WEST"})
 def upper(text: Any) -> str | None:
     """In upper case."""
-    return None if text is None else want_text(text).upper()
+    return None if text is None else require_text(text).upper()
 
 
 @function("lower(text)", {'lower("ÉCOLE")': "école"})
 def lower(text: Any) -> str | None:
     """In lower case."""
-    return None if text is None else want_text(text).lower()
+    return None if text is None else require_text(text).lower()
 
 
 @function("str_contains(text, part)", {'str_contains("Kafka", "kaf")': False}, boolean=True)
@@ -43,32 +43,34 @@ def str_contains(text: Any, part: Any) -> Any:
 )
 def deep_contains(value: Any, part: Any) -> bool:
     """Whether a scalar at any depth holds `part`, in any letter case. Names of fields are not searched."""
-    part = want_text(part).casefold()
+    part = require_text(part).casefold()
     return any(part in as_text(leaf).casefold() for leaf in leaves(value, into_objects=True))
 
 
-@function("str_replace(text, old, new)", {'str_replace("1.2.3", ".", "-")': "1-2-3"}, grows=True)
+@function("str_replace(text, old, new)", {'str_replace("1.2.3", ".", "-")': "1-2-3"}, may_expand=True)
 def str_replace(text: Any, old: Any, new: Any) -> str | None:
     """With every `old` replaced. `old` is not a pattern."""
     if text is None:
         return None
-    source, old, new = want_text(text), want_text(old), want_text(new)
+    source, old, new = require_text(text), require_text(old), require_text(new)
     check_text_length(len(source) + source.count(old) * (len(new) - len(old)))
     return source.replace(old, new)
 
 
-@function("str_split(text, separator)", {'str_split("a,,b", ",")': ["a", "", "b"]}, grows=True)
+@function("str_split(text, separator)", {'str_split("a,,b", ",")': ["a", "", "b"]}, may_expand=True)
 def str_split(text: Any, separator: Any) -> list[str] | None:
     """The parts, empty ones too. An empty text gives `[]`, and a null separator `[text]`."""
     if text is None:
         return None
-    source = want_text(text)
+    source = require_text(text)
     if separator is None:
         return [source] if source else []
-    if not (separator := want_text(separator)):
-        raise Fault("a separator that is not empty", fix="take single characters with substr(...)")
+    if not (separator := require_text(separator)):
+        raise EvaluationError("a separator that is not empty", fix="take single characters with substr(...)")
     if source.count(separator) >= MAX_ITEMS:
-        raise Fault(f"to split into at most {MAX_ITEMS:,} parts", fix="cut the text with substr(...)")
+        raise EvaluationError(
+            f"to split into at most {MAX_ITEMS:,} parts", fix="cut the text with substr(...)"
+        )
     return source.split(separator) if source else []
 
 
@@ -77,15 +79,15 @@ def substr(text: Any, start: Any, *length: Any) -> str | None:
     """A part, counted from 0. A negative start counts from the end."""
     if text is None:
         return None
-    rest = want_text(text)[want_whole(start) :]
+    rest = require_text(text)[require_integer(start) :]
     if not length:
         return rest
-    if (count := want_whole(length[0])) < 0:
-        raise Fault("a length of 0 or more", count, fix="work it out from size_of(...)")
+    if (count := require_integer(length[0])) < 0:
+        raise EvaluationError("a length of 0 or more", count, fix="work it out from size_of(...)")
     return rest[:count]
 
 
-@function("concat(value, ...)", {'concat("id-", 42, null)': "id-42"}, grows=True)
+@function("concat(value, ...)", {'concat("id-", 42, null)': "id-42"}, may_expand=True)
 def concat(*values: Any) -> str | None:
     """The values joined, each as `to_str` writes it. Nulls are skipped; only nulls give null."""
     texts = [as_text(value) for value in values if value is not None]
@@ -102,5 +104,7 @@ def hmac_sha256(text: Any, key: Any) -> str | None:
     """A keyed hash in hexadecimal, to mask a value and still join on it. The key cannot be empty."""
     if not isinstance(key, str) or not key:
         got = "empty text" if key == "" else type_name(key)  # never the key itself
-        raise Fault(f"text as the key, got {got}", fix='set it in the context, in quotes: "${MASK_KEY}"')
-    return None if text is None else hmac.digest(key.encode(), want_text(text).encode(), "sha256").hex()
+        raise EvaluationError(
+            f"text as the key, got {got}", fix='set it in the context, in quotes: "${MASK_KEY}"'
+        )
+    return None if text is None else hmac.digest(key.encode(), require_text(text).encode(), "sha256").hex()

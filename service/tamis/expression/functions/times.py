@@ -8,41 +8,41 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-from tamis.expression import sources
+from tamis.expression import nondeterminism
 from tamis.expression.dates import DateFormat
 from tamis.expression.functions.declaration import function
-from tamis.expression.values import Fault, is_number, leaves, want_number, want_text
+from tamis.expression.values import EvaluationError, is_number, leaves, require_number, require_text
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 _DURATION = re.compile(r"([0-9]{1,12}):([0-5]?[0-9]):([0-5]?[0-9])")
 _UNITS: dict[str, Callable[[datetime], int]] = {
     **{unit: attrgetter(unit) for unit in ("minute", "hour", "day", "month", "year")},
-    "week": lambda moment: moment.isocalendar().week,
+    "week": lambda dt: dt.isocalendar().week,
 }
 _cached_format = lru_cache(maxsize=64)(DateFormat)
 
 
 def _format(pattern: Any) -> DateFormat:
     try:
-        return _cached_format(want_text(pattern))
+        return _cached_format(require_text(pattern))
     except ValueError as error:
-        raise Fault("a valid date format", pattern, fix=str(error)) from None
+        raise EvaluationError("a valid date format", pattern, fix=str(error)) from None
 
 
 def _unit(name: Any) -> Callable[[datetime], int]:
     if not isinstance(name, str) or name.lower() not in _UNITS:
-        raise Fault("a unit of time", name, fix=f"the units are {', '.join(_UNITS)}")
+        raise EvaluationError("a unit of time", name, fix=f"the units are {', '.join(_UNITS)}")
     return _UNITS[name.lower()]
 
 
-def _moment(value: Any) -> datetime | None:
-    """Epoch milliseconds, or ISO text with an offset, in UTC. None for anything else."""
+def _to_datetime(value: Any) -> datetime | None:
+    """Convert epoch milliseconds, or ISO text with an offset, to a UTC datetime; anything else to None."""
     try:
         if is_number(value):
             return _EPOCH + timedelta(milliseconds=math.floor(value))
-        if isinstance(value, str) and (moment := datetime.fromisoformat(value)).tzinfo:
-            return moment.astimezone(UTC)
+        if isinstance(value, str) and (dt := datetime.fromisoformat(value)).tzinfo:
+            return dt.astimezone(UTC)
     except (ValueError, OverflowError):
         pass
     return None
@@ -51,7 +51,7 @@ def _moment(value: Any) -> datetime | None:
 @function("now()", {"now() > 1700000000000": True})
 def now() -> int:
     """The time in epoch milliseconds. A record that is processed again sees a later one."""
-    return sources.now()
+    return nondeterminism.now()
 
 
 @function(
@@ -62,7 +62,7 @@ def now() -> int:
 )
 def ts_str_to_epoch(text: Any, date_format: DateFormat) -> int | None:
     """The text's time in epoch milliseconds. It is read as UTC unless the format has an offset."""
-    return None if text is None else (date_format.parse(want_text(text)) - _EPOCH) // _MILLISECOND
+    return None if text is None else (date_format.parse(require_text(text)) - _EPOCH) // _MILLISECOND
 
 
 @function(
@@ -75,9 +75,9 @@ def epoch_to_ts_str(milliseconds: Any, date_format: DateFormat) -> str | None:
     """The time as text, in UTC."""
     if milliseconds is None:
         return None
-    if moment := _moment(want_number(milliseconds)):
-        return date_format.format(moment)
-    raise Fault("a time in the years 1 to 9999", milliseconds, fix="divide microseconds by 1000")
+    if dt := _to_datetime(require_number(milliseconds)):
+        return date_format.format(dt)
+    raise EvaluationError("a time in the years 1 to 9999", milliseconds, fix="divide microseconds by 1000")
 
 
 @function("duration_str_to_mills(text)", {'duration_str_to_mills("01:00:05")': 3605000}, effort=4)
@@ -85,8 +85,10 @@ def duration_str_to_mills(text: Any) -> int | None:
     """`hours:minutes:seconds` in milliseconds."""
     if text is None:
         return None
-    if not (match := _DURATION.fullmatch(want_text(text))):
-        raise Fault("hours:minutes:seconds", text, fix="minutes and seconds go up to 59, as in 26:00:05")
+    if not (match := _DURATION.fullmatch(require_text(text))):
+        raise EvaluationError(
+            "hours:minutes:seconds", text, fix="minutes and seconds go up to 59, as in 26:00:05"
+        )
     hours, minutes, seconds = map(int, match.groups())
     return ((hours * 60 + minutes) * 60 + seconds) * 1000
 
@@ -101,5 +103,5 @@ def duration_str_to_mills(text: Any) -> int | None:
 def date_component_eq_any(times: Any, unit: Callable[[datetime], int], number: Any) -> bool:
     """Whether the UTC `minute`, `hour`, `day`, `week`, `month` or `year` is that number. `time` is epoch
     milliseconds, ISO text with an offset, or an array of them."""
-    number = want_number(number)
-    return any(moment and unit(moment) == number for moment in map(_moment, leaves(times)))
+    number = require_number(number)
+    return any(dt and unit(dt) == number for dt in map(_to_datetime, leaves(times)))

@@ -1,4 +1,4 @@
-"""The clock and the dice: the only inputs of an expression that differ from run to run."""
+"""Time and randomness: the only inputs of an expression that differ between runs."""
 
 import random
 from collections.abc import Iterator
@@ -11,13 +11,13 @@ _frozen: tuple[int, random.Random] | None = None
 
 @contextmanager
 def frozen(now_ms: int, seed: int) -> Iterator[None]:
-    """Fixes `now()` and restarts the sequence of `random_long()`, on every thread of the process."""
+    """Freeze `now()` and seed `random_long()`, for all threads of the process."""
     global _frozen
-    before, _frozen = _frozen, (now_ms, random.Random(seed))
+    previous, _frozen = _frozen, (now_ms, random.Random(seed))
     try:
         yield
     finally:
-        _frozen = before
+        _frozen = previous
 
 
 def now() -> int:
