@@ -1,4 +1,4 @@
-"""A field's type, as a file's `schema` and the `coerce` operator declare it."""
+"""Type coercion of fields, as declared by a file's `schema` and by the `coerce` operator."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, tzinfo
@@ -15,16 +15,16 @@ from tamis.formats.values.price import to_price
 from tamis.formats.values.text import clean_text, to_text
 
 MAX_LENGTH = 1000
-"""Characters of a text that is read as a number, a boolean or a date."""
+"""The maximum length of text that is parsed as a number, a boolean or a date."""
 
 Converter = Callable[[Any], Any]
-_NUMBERS: dict[str, Callable[[str, str | None], float]] = {
+_NUMBER_PARSERS: dict[str, Callable[[str, str | None], float]] = {
     "int": numbers.to_int,
     "float": numbers.to_float,
     "price": to_price,
 }
-_DATES = {"date": dates.iso_date, "datetime": dates.iso_datetime}
-_BEFORE_VALUE = " (got "
+_DATE_FORMATTERS = {"date": dates.iso_date, "datetime": dates.iso_datetime}
+_VALUE_PREFIX = " (got "
 
 
 class Coercion(BaseModel):
@@ -53,42 +53,49 @@ class Coercion(BaseModel):
 
     @model_validator(mode="after")
     def _options_fit(self) -> Self:
-        for option, types in (("decimal", _NUMBERS), ("format", _DATES), ("timezone", _DATES)):
+        for option, types in (
+            ("decimal", _NUMBER_PARSERS),
+            ("format", _DATE_FORMATTERS),
+            ("timezone", _DATE_FORMATTERS),
+        ):
             if getattr(self, option) is not None and self.type not in types:
                 raise ValueError(f"`{option}` is for {', '.join(types)}, not for {self.type}")
         self.converter()
         return self
 
     def converter(self) -> Converter:
-        """A function from a JSON value to this type, which raises RecordError.
+        """Return a function that converts a JSON value to this type, or raises RecordError.
 
-        Null passes, and blank text becomes null, unless the type is `text`.
+        Null stays null. Blank text becomes null, unless the type is `text`.
         """
         if self.type == "text":
             return lambda value: None if value is None else to_text(value)
         if self.type == "bool":
             return partial(_convert, numbers.to_bool, numbers.to_bool)
-        if self.type in _DATES:
-            read = self._date_reader()
+        if self.type in _DATE_FORMATTERS:
+            read = self._date_parser()
             return partial(_convert, read, read)
-        number, decimal = _NUMBERS[self.type], self.decimal
-        return partial(_convert, lambda text: number(text, decimal), lambda text: number(text, "."))
+        parse_number, decimal = _NUMBER_PARSERS[self.type], self.decimal
+        return partial(
+            _convert, lambda text: parse_number(text, decimal), lambda text: parse_number(text, ".")
+        )
 
-    def _date_reader(self) -> Callable[[str], str]:
-        zone, write = self._zone(), _DATES[self.type]
+    def _date_parser(self) -> Callable[[str], str]:
+        zone, write = self._zone(), _DATE_FORMATTERS[self.type]
         if self.format is None:
-            return lambda text: write(dates.read_moment(text), zone)
-        # A pattern ignores text after its end. That suits a date, but a time would lose its PM or offset.
-        end = "\0" if self.type == "datetime" else ""
-        pattern = DateFormat(self.format + end)
+            return lambda text: write(dates.parse_datetime(text), zone)
+        # DateFormat ignores trailing text. That suits a date, but a datetime would lose its PM or offset,
+        # so a sentinel character forces a full match.
+        sentinel = "\0" if self.type == "datetime" else ""
+        pattern = DateFormat(self.format + sentinel)
 
         def read(text: str) -> str:
             try:
-                moment = pattern.parse(text + end, zone or UTC)
+                dt = pattern.parse(text + sentinel, zone or UTC)
             except RecordError:
-                clocks = f" that the clocks of {zone} show exactly once" if zone and end else ""
-                raise RecordError(f"not a real {self.type} in the format {self.format}{clocks}") from None
-            return write(dates.Moment(moment), zone)
+                zone_hint = f" that the clocks of {zone} show exactly once" if zone and sentinel else ""
+                raise RecordError(f"not a real {self.type} in the format {self.format}{zone_hint}") from None
+            return write(dates.ParsedDateTime(dt), zone)
 
         return read
 
@@ -100,7 +107,7 @@ class Coercion(BaseModel):
 
 
 def _convert(from_text: Callable[[str], Any], from_json: Callable[[str], Any], value: Any) -> Any:
-    """A number that JSON gave is read from its JSON text, where `decimal` has no say."""
+    """Convert one value. A non-string is parsed from its JSON text, to which `decimal` does not apply."""
     if value is None:
         return None
     text = to_text(value)
@@ -116,7 +123,7 @@ def _convert(from_text: Callable[[str], Any], from_json: Callable[[str], Any], v
 
 
 def convert_fields(row: dict[str, Any], converters: Mapping[str, Converter]) -> None:
-    """Convert in place those of the fields that the row has. The RecordError names the field."""
+    """Convert the row's fields in place, skipping missing ones. A RecordError names the field."""
     for name, convert in converters.items():
         if name in row:
             try:
@@ -126,9 +133,9 @@ def convert_fields(row: dict[str, Any], converters: Mapping[str, Converter]) -> 
 
 
 def with_value(reason: str, shown: str) -> str:
-    return f"{reason}{_BEFORE_VALUE}{shown})"
+    return f"{reason}{_VALUE_PREFIX}{shown})"
 
 
 def without_value(reason: str) -> str:
-    """A converter's reason without the value that it quotes, and so fit for a log."""
-    return reason.partition(_BEFORE_VALUE)[0]
+    """Remove the quoted value from a conversion error, so that the message is safe to log."""
+    return reason.partition(_VALUE_PREFIX)[0]

@@ -56,7 +56,7 @@ def test_encoding_a_list_at_once_equals_encoding_each(values):
     assert whole_or_none(json.encode_all, values) == (None if failures else results)
     for index, value in enumerate(values):
         assert (index in failures) == (
-            whole_or_none(lambda each: standard.dumps(each, allow_nan=False), value) is None
+            whole_or_none(lambda item: standard.dumps(item, allow_nan=False), value) is None
         )
 
 
@@ -70,8 +70,8 @@ def test_decoding_a_list_at_once_equals_decoding_each(payloads):
 
 @given(VALUES, st.integers(json.MAX_DEPTH - 6, json.MAX_DEPTH + 1))
 def test_the_depth_limit_is_exact_whatever_the_strings_hold(value, wraps):
-    def depth(each):
-        inner = each.values() if isinstance(each, dict) else each if isinstance(each, list) else None
+    def depth(node):
+        inner = node.values() if isinstance(node, dict) else node if isinstance(node, list) else None
         return 0 if inner is None else 1 + max(map(depth, inner), default=0)
 
     payload = b"[" * wraps + standard.dumps(value).encode() + b"]" * wraps
@@ -94,10 +94,11 @@ def test_decoding_straight_to_a_model_gives_what_decoding_all_first_gives(payloa
     step = {"operator": "filter", "uses": odd}
     quick = through([step], payloads)
     plain = [
-        through([{"operator": "filter", "uses": lambda _: True}, step], [each, b"[]"]) for each in payloads
+        through([{"operator": "filter", "uses": lambda _: True}, step], [payload, b"[]"])
+        for payload in payloads
     ]
-    assert quick.raw == [value for each in plain for value in each.raw]
-    assert quick.errors == [error for each in plain for error in each.errors[:-1]]
+    assert quick.raw == [value for outcome in plain for value in outcome.raw]
+    assert quick.errors == [error for outcome in plain for error in outcome.errors[:-1]]
 
 
 def test_a_value_that_holds_itself_is_refused():

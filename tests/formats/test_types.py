@@ -50,7 +50,9 @@ def typed(topic, **parts):
 def test_a_schema_is_checked_on_the_way_in_and_out(value, problem, topic, step, transforms):
     outcome = through(transforms, [value], **typed(topic, value={"type": "user"}))
     assert outcome.values == ([] if problem else [value])
-    assert [(each.step, problem in each.error) for each in outcome.letters] == [(step, True)] * bool(problem)
+    assert [(letter.step, problem in letter.error) for letter in outcome.letters] == [(step, True)] * bool(
+        problem
+    )
 
 
 def test_renames_apply_to_reading_and_writing():
@@ -93,12 +95,12 @@ def test_json_keys_are_read_checked_and_written():
     outcome = through(
         [{"operator": "map", "uses": next_id}], records, **typed("in", key={"converter": "json"})
     )
-    assert [each.key for each in outcome.out] == [b'{"id":2}', b'{"id":  5}']
+    assert [record.key for record in outcome.out] == [b'{"id":2}', b'{"id":  5}']
     assert outcome.errors[0].startswith("the key: not valid JSON")
 
 
 def test_a_new_key_takes_the_form_that_the_sink_declares():
     step = {"operator": "map", "uses": lambda n: tamis.Record(n, key=n)}
     outcome = through([step], [7, -1], **typed("out", key={"type": "u16"}))
-    assert [each.key for each in outcome.out] == [b"\x00\x07"]
+    assert [record.key for record in outcome.out] == [b"\x00\x07"]
     assert outcome.errors[0].startswith("the key: wanted u16")

@@ -1,1 +1,1 @@
-"""Between a record's bytes and its value."""
+"""Serialization formats: conversion between a record's bytes and its value."""

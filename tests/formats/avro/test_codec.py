@@ -240,7 +240,7 @@ def long(number):
         ("int", long(1) + b"xy", "is followed by 2 more bytes"),
         (["string", "double"], long(1) + struct.pack("<d", math.nan), "would pass for the union's string"),
     ],
-    ids=lambda each: each if isinstance(each, str) else "",
+    ids=lambda parameter: parameter if isinstance(parameter, str) else "",
 )
 def test_a_corrupt_payload_is_refused(schema, data, problem):
     with pytest.raises(Misfit, match=problem):

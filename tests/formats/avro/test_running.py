@@ -67,13 +67,15 @@ def test_the_docs_example_with_a_real_registry_and_confluents_serializers(kafka,
         total, tombstone = kafka.consume("@totals")
         assert unpack(total.value) == {"customer": "ann", "gross": Decimal("120.06"), "placed": NOON}
         assert (unpack(total.key), tombstone.value) == ("ann", None)
-    assert [each.value for each in kafka.consume("@big-orders")] == [values[0], values[2], None]
+    assert [message.value for message in kafka.consume("@big-orders")] == [values[0], values[2], None]
     assert done.stdout.splitlines() == [
         '{"amount":100.05,"placed":"2024-03-01T12:30:00.250Z"}',
         f'{{"amount":{huge},"placed":"2024-03-01T12:30:00.250Z","note":"é"}}',
         "null",
     ]
-    letters = {each.value: each.header("tamis.error") for each in kafka.consume("@shop.triage.dead-letters")}
+    letters = {
+        letter.value: letter.header("tamis.error") for letter in kafka.consume("@shop.triage.dead-letters")
+    }
     assert letters[flood[0]] == "schema id 9000 is not in the Schema Registry"
     assert letters.pop(values[2]).endswith("$.gross is too large for its type, decimal(12, 2)")
     assert letters.keys() == set(flood)

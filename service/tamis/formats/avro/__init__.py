@@ -1,5 +1,6 @@
-"""Avro in Confluent's wire format. Steps see its values in JSON's types, so that they survive a fork.
+"""Avro in Confluent's wire format. Values are decoded to JSON types, so that they survive a fork.
 
-The codec is tamis's own because a corrupt payload must not cost more than its size allows, and a value that
-does not fit must be refused by name, where the usual libraries round it or leave it out.
+tamis has its own codec for two reasons. Decoding a corrupt payload must take time and memory bounded by its
+size. And a value that does not match the schema must be rejected with its field's name, where the usual
+libraries round or drop it.
 """

@@ -1,4 +1,4 @@
-"""Requests to a Confluent-compatible Schema Registry. tamis only reads from it."""
+"""A read-only HTTP client for a Confluent-compatible Schema Registry."""
 
 import base64
 import http.client
@@ -14,25 +14,27 @@ from tamis.errors import ConfigError, RunError, Unavailable
 
 SETTING = "TAMIS_SCHEMA_REGISTRY_URL"
 _TIMEOUT_SECONDS = 5.0
-_MAX_ANSWER = 16 << 20
+_MAX_RESPONSE_BYTES = 16 << 20
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
-_NOT_FOUND = (40401, 40402, 40403)  # the subject, the version, the schema
+_NOT_FOUND = (40401, 40402, 40403)  # error codes for an unknown subject, version and schema
 
 
 class Client:
+    """A blocking Schema Registry client, with optional basic authentication from the URL."""
+
     def __init__(self, url: str | None) -> None:
-        """With no URL it is an error only to ask, which `tamis check` and `tamis test` never do."""
+        """Parse the URL. A missing one fails only on use, so `tamis check` and `tamis test` need none."""
         self.url = ""
-        """Without the credentials."""
+        """The base URL, without credentials."""
         self._authorization: str | None = None
         if url:
-            self._take(url)
+            self._parse_url(url)
 
     def require_url(self) -> None:
         if not self.url:
             raise ConfigError(f"`converter: avro` needs a Schema Registry: set {SETTING}")
 
-    def _take(self, url: str) -> None:
+    def _parse_url(self, url: str) -> None:
         try:
             parts = urlsplit(url.strip())
             if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -52,32 +54,36 @@ class Client:
             secrets.remember(encoded)
             self._authorization = f"Basic {encoded}"
 
-    def ask(self, path: str, body: object = None) -> Any:
-        """None if the registry says that it has no such thing. Raises Unavailable or RunError."""
+    def request(self, path: str, body: object = None) -> Any:
+        """Send a GET, or a POST if there is a body, and return the JSON response.
+
+        Returns None if the registry reports that the subject, version or schema does not exist. Raises
+        Unavailable or RunError.
+        """
         self.require_url()
-        status, text = self._exchange(path, body)
+        status, text = self._send(path, body)
         if status in (401, 403):
-            fault = "refused the user name and password" if self._authorization else "wants credentials"
+            problem = "refused the user name and password" if self._authorization else "wants credentials"
             raise RunError(
-                f"the Schema Registry at {self.url} {fault} (HTTP {status}); "
+                f"the Schema Registry at {self.url} {problem} (HTTP {status}); "
                 f"they go in {SETTING}, as `user:password@` before the host"
             )
         if status >= 500 or status in (408, 429):
             raise Unavailable(f"the Schema Registry at {self.url} answers with HTTP {status}")
         try:
-            answer = json.loads(text)
+            response = json.loads(text)
         except ValueError:
-            answer = None
-        if status == 200 and isinstance(answer, dict | list):
-            return answer
-        # A bare 404 comes from a wrong path or a proxy, and must not send every record to the dead letters.
-        if status == 404 and isinstance(answer, dict) and answer.get("error_code") in _NOT_FOUND:
+            response = None
+        if status == 200 and isinstance(response, dict | list):
+            return response
+        # A 404 without such a code comes from a wrong path or a proxy, and must not dead-letter every record.
+        if status == 404 and isinstance(response, dict) and response.get("error_code") in _NOT_FOUND:
             return None
         raise Unavailable(
             f"{self.url} does not answer as a Schema Registry does (HTTP {status}); check {SETTING} and its path"
         )
 
-    def _exchange(self, path: str, body: object) -> tuple[int, bytes]:
+    def _send(self, path: str, body: object) -> tuple[int, bytes]:
         data = None if body is None else json.dumps(body).encode()
         headers = {"Accept": f"{_MEDIA_TYPE}, application/json", "Content-Type": _MEDIA_TYPE}
         request = urllib.request.Request(self.url + path, data, headers)
@@ -85,11 +91,11 @@ class Client:
             request.add_unredirected_header("Authorization", self._authorization)
         try:
             try:
-                answer = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
-            except urllib.error.HTTPError as refusal:
-                answer = refusal
-            with answer:
-                return answer.status, answer.read(_MAX_ANSWER)
+                response = urllib.request.urlopen(request, timeout=_TIMEOUT_SECONDS)
+            except urllib.error.HTTPError as http_error:
+                response = http_error
+            with response:
+                return response.status, response.read(_MAX_RESPONSE_BYTES)
         except (OSError, http.client.HTTPException) as error:
             reason = getattr(error, "reason", error)
             if isinstance(reason, ssl.SSLCertVerificationError):

@@ -1,4 +1,4 @@
-"""Avro schemas, parsed into a graph with the names resolved."""
+"""Parses Avro schemas into a graph with named types resolved."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,13 +8,16 @@ NO_DEFAULT = object()
 
 
 class Misfit(Exception):
-    """The path grows on the way up, so that a fitting value pays nothing for it."""
+    """A value or payload does not match its Avro schema.
+
+    The path is built while the exception propagates, so valid values pay nothing for it.
+    """
 
     def __init__(self, problem: str, path: str = "") -> None:
         self.problem, self.path = problem, path
 
-    def under(self, step: str | int) -> "Misfit":
-        self.path = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}") + self.path
+    def prepend_path(self, segment: str | int) -> "Misfit":
+        self.path = (f"[{segment}]" if isinstance(segment, int) else f".{segment[:100]}") + self.path
         return self
 
     def __str__(self) -> str:
@@ -22,67 +25,80 @@ class Misfit(Exception):
 
 
 @dataclass(frozen=True)
-class Field:
+class AvroField:
+    """A field of an Avro record."""
+
     name: str
-    schema: "Schema"
+    schema: "AvroSchema"
     aliases: list[str]
     default: Any
 
 
 @dataclass(eq=False)
-class Schema:
+class AvroSchema:
+    """One Avro type in the schema graph, which may have cycles."""
+
     type: str
     name: str
-    """The full name of a record, enum or fixed; else the type."""
+    """The full name of a record, enum or fixed; otherwise the same as `type`."""
     declared: dict[str, Any] = field(default_factory=dict)
-    fields: list[Field] = field(default_factory=list)
-    parts: list["Schema"] = field(default_factory=list)
-    """A union's branches, or the one type of an array's items or a map's values."""
+    fields: list[AvroField] = field(default_factory=list)
+    children: list["AvroSchema"] = field(default_factory=list)
+    """The branches of a union, the item type of an array, or the value type of a map."""
     symbols: list[str] = field(default_factory=list)
     size: int = 0
 
 
-def parse(declared: Any, named: dict[str, Schema]) -> Schema:
-    """`named` has the types that it may refer to, and gains its own. Raises ValueError."""
+def parse(declared: Any, named_types: dict[str, AvroSchema]) -> AvroSchema:
+    """Parse a schema from its JSON form. Raises ValueError.
+
+    `named_types` holds the types that it may refer to, and the types that it defines are added to it.
+    """
     try:
-        return _parse(declared, named, "")
+        return _parse(declared, named_types, "")
     except KeyError as error:
         raise ValueError(f"a declaration lacks {error}") from None
     except (TypeError, AttributeError, RecursionError):
         raise ValueError("a declaration has the wrong form") from None
 
 
-def _parse(declared: Any, named: dict[str, Schema], namespace: str) -> Schema:
+def _parse(declared: Any, named_types: dict[str, AvroSchema], namespace: str) -> AvroSchema:
     if isinstance(declared, list):
-        return Schema("union", "union", parts=[_parse(each, named, namespace) for each in declared])
+        return AvroSchema(
+            "union", "union", children=[_parse(branch, named_types, namespace) for branch in declared]
+        )
     if isinstance(declared, str):
         declared = {"type": declared}
     kind = declared["type"]
     if not isinstance(kind, str):
-        return _parse(kind, named, namespace)
+        return _parse(kind, named_types, namespace)
     if kind in PRIMITIVES:
-        return Schema(kind, kind, declared)
+        return AvroSchema(kind, kind, declared)
     if kind in ("array", "map"):
         inner = declared["items" if kind == "array" else "values"]
-        return Schema(kind, kind, declared, parts=[_parse(inner, named, namespace)])
+        return AvroSchema(kind, kind, declared, children=[_parse(inner, named_types, namespace)])
     if kind in ("record", "error", "enum", "fixed"):
-        return _define(declared, named, namespace)
-    if found := named.get(f"{namespace}.{kind}") or named.get(kind):
+        return _define(declared, named_types, namespace)
+    if found := named_types.get(f"{namespace}.{kind}") or named_types.get(kind):
         return found
     raise ValueError(f"the type {kind} is not defined")
 
 
-def _define(declared: dict[str, Any], named: dict[str, Schema], namespace: str) -> Schema:
+def _define(declared: dict[str, Any], named_types: dict[str, AvroSchema], namespace: str) -> AvroSchema:
     name, namespace = declared["name"], declared.get("namespace", namespace)
     name = f"{namespace}.{name}" if namespace and "." not in name else name
-    schema = named[name] = Schema(declared["type"].replace("error", "record"), name, declared)
+    schema = named_types[name] = AvroSchema(declared["type"].replace("error", "record"), name, declared)
     if schema.type == "enum":
         schema.symbols = list(map(str, declared["symbols"]))
     elif schema.type == "fixed":
         schema.size = max(0, int(declared["size"]))
     else:
-        for each in declared["fields"]:
-            inner = _parse(each["type"], named, name.rpartition(".")[0])
-            aliases = list(map(str, each.get("aliases", ())))
-            schema.fields.append(Field(str(each["name"]), inner, aliases, each.get("default", NO_DEFAULT)))
+        for declared_field in declared["fields"]:
+            inner = _parse(declared_field["type"], named_types, name.rpartition(".")[0])
+            aliases = list(map(str, declared_field.get("aliases", ())))
+            schema.fields.append(
+                AvroField(
+                    str(declared_field["name"]), inner, aliases, declared_field.get("default", NO_DEFAULT)
+                )
+            )
     return schema

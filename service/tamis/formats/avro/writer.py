@@ -1,22 +1,22 @@
-"""Avro's binary encoding, written only for a value that fits with nothing rounded or left out."""
+"""Encodes values in Avro's binary encoding, rejecting any value that would be rounded or lose a field."""
 
 import struct
 from collections.abc import Callable
 from typing import Any
 
 from tamis.errors import suggestion
-from tamis.formats.avro.forms import branch_by_kind, form_of, wanted
-from tamis.formats.avro.schema import NO_DEFAULT, Field, Misfit, Schema
+from tamis.formats.avro.json_mapping import branch_by_json_type, json_mapping_of, type_mismatch
+from tamis.formats.avro.schema import NO_DEFAULT, AvroField, AvroSchema, Misfit
 
 Write = Callable[[Any], bytes]
-_ONE_BYTE = [bytes([each]) for each in range(128)]
+_ONE_BYTE = [bytes([byte]) for byte in range(128)]
 _ABSENT = object()
 
 
-def writer(schema: Schema) -> Write:
-    """Gives a function of a value in JSON's types, which raises Misfit."""
-    if schema.type == "bytes" and (form := form_of(schema)):
-        return form.store  # Confluent writes these without their length
+def writer(schema: AvroSchema) -> Write:
+    """Compile `write(value)`, which encodes a JSON value or raises Misfit."""
+    if schema.type == "bytes" and (mapping := json_mapping_of(schema)):
+        return mapping.from_json  # Confluent writes these without their length
     return _compile(schema, {})
 
 
@@ -39,7 +39,7 @@ def _integer(name: str, bits: int) -> Write:
         if type(value) is float and value.is_integer() and abs(value) < 2**53:
             value = int(value)
         if type(value) is not int:
-            raise wanted("an integer", value)
+            raise type_mismatch("an integer", value)
         if not -limit <= value < limit:
             raise Misfit(f"is outside the range of its type, {name}")
         return _varint(value)
@@ -49,19 +49,19 @@ def _integer(name: str, bits: int) -> Write:
 
 def _null(value: Any) -> bytes:
     if value is not None:
-        raise wanted("null", value)
+        raise type_mismatch("null", value)
     return b""
 
 
 def _boolean(value: Any) -> bytes:
     if type(value) is not bool:
-        raise wanted("a boolean", value)
+        raise type_mismatch("a boolean", value)
     return _ONE_BYTE[value]
 
 
 def _string(value: Any) -> bytes:
     if type(value) is not str:
-        raise wanted("text", value)
+        raise type_mismatch("text", value)
     try:
         data = value.encode()
     except UnicodeEncodeError:
@@ -81,21 +81,21 @@ _PRIMITIVES: dict[str, Write] = {
 }
 
 
-def _compile(schema: Schema, records: dict[Schema, Write]) -> Write:
-    """`records` has those that are compiled or under way, as a record may contain itself."""
+def _compile(schema: AvroSchema, records: dict[AvroSchema, Write]) -> Write:
+    """Compile a writer. `records` holds the record writers begun so far, because a record may be recursive."""
     match schema.type:
         case "record":
             return records.get(schema) or _record(schema, records)
         case "union":
-            return _union(schema, [_compile(each, records) for each in schema.parts])
+            return _union(schema, [_compile(branch, records) for branch in schema.children])
         case "array" | "map":
-            return _collection(_compile(schema.parts[0], records), named=schema.type == "map")
+            return _collection(_compile(schema.children[0], records), is_map=schema.type == "map")
         case "enum":
             return _enum(schema.symbols)
     write = _PRIMITIVES.get(schema.type) or _fixed(schema.size)
-    if form := form_of(schema):
-        store = form.store
-        return lambda value: write(store(value))
+    if mapping := json_mapping_of(schema):
+        from_json = mapping.from_json
+        return lambda value: write(from_json(value))
     return write
 
 
@@ -119,62 +119,64 @@ def _enum(symbols: list[str]) -> Write:
     return write
 
 
-def _record(schema: Schema, records: dict[Schema, Write]) -> Write:
-    fields: list[tuple[str, Write, Field]] = []
-    names = {each.name for each in schema.fields}
-    old_names = {alias: each.name for each in schema.fields for alias in each.aliases if alias not in names}
+def _record(schema: AvroSchema, records: dict[AvroSchema, Write]) -> Write:
+    fields: list[tuple[str, Write, AvroField]] = []
+    names = {field.name for field in schema.fields}
+    name_by_alias = {
+        alias: field.name for field in schema.fields for alias in field.aliases if alias not in names
+    }
 
-    def renamed(value: dict[Any, Any]) -> dict[str, Any]:
-        known = {}
+    def resolve_aliases(value: dict[Any, Any]) -> dict[str, Any]:
+        resolved = {}
         for name, item in value.items():
-            if (new := old_names.get(name, name)) not in names:
+            if (new := name_by_alias.get(name, name)) not in names:
                 hint = suggestion(str(name)[:100], names - value.keys())
-                raise Misfit(f"is not a field of {schema.name}{hint}").under(str(name))
-            if new in known:
-                raise Misfit("is there under two of its names").under(new)
-            known[new] = item
-        return known
+                raise Misfit(f"is not a field of {schema.name}{hint}").prepend_path(str(name))
+            if new in resolved:
+                raise Misfit("is there under two of its names").prepend_path(new)
+            resolved[new] = item
+        return resolved
 
     def write(value: Any) -> bytes:
         if type(value) is not dict:
-            raise wanted("an object", value)
+            raise type_mismatch("an object", value)
         if not names.issuperset(value):
-            value = renamed(value)
+            value = resolve_aliases(value)
         parts = []
         try:
             for name, write_field, field in fields:
                 item = value.get(name, _ABSENT)
-                parts.append(_absent(field) if item is _ABSENT else write_field(item))
+                parts.append(_encode_missing(field) if item is _ABSENT else write_field(item))
         except Misfit as error:
-            raise error.under(name) from None
+            raise error.prepend_path(name) from None
         return b"".join(parts)
 
     records[schema] = write
-    fields.extend((each.name, _compile(each.schema, records), each) for each in schema.fields)
+    fields.extend((field.name, _compile(field.schema, records), field) for field in schema.fields)
     return write
 
 
-def _collection(write_item: Write, *, named: bool) -> Write:
+def _collection(write_item: Write, *, is_map: bool) -> Write:
     def write(value: Any) -> bytes:
-        if type(value) is not (dict if named else list):
-            raise wanted("an object" if named else "an array", value)
+        if type(value) is not (dict if is_map else list):
+            raise type_mismatch("an object" if is_map else "an array", value)
         parts = [_varint(len(value))] if value else []
         try:
-            for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-                parts.append(_string(step) + write_item(item) if named else write_item(item))
+            for segment, item in value.items() if isinstance(value, dict) else enumerate(value):
+                parts.append(_string(segment) + write_item(item) if is_map else write_item(item))
         except Misfit as error:
-            raise error.under(str(step) if named else step) from None
+            raise error.prepend_path(str(segment) if is_map else segment) from None
         return b"".join(parts) + b"\0"
 
     return write
 
 
-def _union(schema: Schema, branches: list[Write]) -> Write:
-    by_kind = branch_by_kind(schema)
-    by_name = {each.name: index for index, each in enumerate(schema.parts)}
-    filled = [index for name, index in by_name.items() if name != "null"]
+def _union(schema: AvroSchema, branches: list[Write]) -> Write:
+    by_type = branch_by_json_type(schema)
+    by_name = {branch.name: index for index, branch in enumerate(schema.children)}
+    non_null = [index for name, index in by_name.items() if name != "null"]
 
-    def write_named(value: Any) -> bytes:
+    def write_tagged(value: Any) -> bytes:
         if value is None and "null" in by_name:
             return _varint(by_name["null"])
         if type(value) is not dict or len(value) != 1 or (name := next(iter(value))) not in by_name:
@@ -182,30 +184,30 @@ def _union(schema: Schema, branches: list[Write]) -> Write:
         try:
             return _varint(by_name[name]) + branches[by_name[name]](value[name])
         except Misfit as error:
-            raise error.under(name) from None
+            raise error.prepend_path(name) from None
 
-    def write_bare(value: Any) -> bytes:
-        assert by_kind is not None
-        if (index := by_kind.get(type(value))) is not None:
+    def write_untagged(value: Any) -> bytes:
+        assert by_type is not None
+        if (index := by_type.get(type(value))) is not None:
             return _varint(index) + branches[index](value)
-        for index in filled:  # such as an integer for a double
+        for index in non_null:  # such as an integer for a double
             try:
                 return _varint(index) + branches[index](value)
             except Misfit:
-                if len(filled) == 1:
+                if len(non_null) == 1:
                     raise
-        raise wanted(f"one of {', '.join(by_name)}", value)
+        raise type_mismatch(f"one of {', '.join(by_name)}", value)
 
-    return write_named if by_kind is None else write_bare
+    return write_tagged if by_type is None else write_untagged
 
 
-def _absent(field: Field) -> bytes:
-    """A missing field is its default, or else null where it may be."""
-    branches = [each.type for each in field.schema.parts] if field.schema.type == "union" else []
+def _encode_missing(field: AvroField) -> bytes:
+    """Encode a missing field as its default, or else as null if it is nullable."""
+    branches = [branch.type for branch in field.schema.children] if field.schema.type == "union" else []
     if field.default is NO_DEFAULT and "null" not in branches:
         raise Misfit("is missing, and has no default")
     try:
-        return _default(field.schema, None if field.default is NO_DEFAULT else field.default)
+        return _encode_default(field.schema, None if field.default is NO_DEFAULT else field.default)
     except _BAD_DEFAULT:
         raise Misfit("is missing, and its default does not fit its type") from None
 
@@ -213,25 +215,30 @@ def _absent(field: Field) -> bytes:
 _BAD_DEFAULT = (Misfit, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error)
 
 
-def _default(schema: Schema, value: Any) -> bytes:
-    """A schema spells its defaults in its own way: logical types as their base, and bytes as Latin-1."""
+def _encode_default(schema: AvroSchema, value: Any) -> bytes:
+    """Encode a default value, which a schema gives in its own form.
+
+    Logical types are given as their base type, and bytes as Latin-1 text.
+    """
     match schema.type:
         case "union":
-            for index, branch in enumerate(schema.parts):
+            for index, branch in enumerate(schema.children):
                 try:
-                    return _varint(index) + _default(branch, value)
+                    return _varint(index) + _encode_default(branch, value)
                 except _BAD_DEFAULT:
                     continue
             raise ValueError
         case "record":
             return b"".join(
-                _default(each.schema, value[each.name]) if each.name in value else _absent(each)
-                for each in schema.fields
+                _encode_default(field.schema, value[field.name])
+                if field.name in value
+                else _encode_missing(field)
+                for field in schema.fields
             )
         case "array" | "map":
-            return _collection(lambda item: _default(schema.parts[0], item), named=schema.type == "map")(
-                value
-            )
+            return _collection(
+                lambda item: _encode_default(schema.children[0], item), is_map=schema.type == "map"
+            )(value)
         case "enum":
             return _enum(schema.symbols)(value)
         case "bytes" | "fixed":

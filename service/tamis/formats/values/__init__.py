@@ -1,1 +1,1 @@
-"""Values as people write them. Each reader gives the one right answer, or raises RecordError."""
+"""Parsers for human-written values. Each raises RecordError for ambiguous input instead of guessing."""

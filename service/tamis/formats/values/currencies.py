@@ -1,4 +1,4 @@
-"""Whether text speaks of money."""
+"""Recognizes currency codes, symbols and names, and words for "price", in text."""
 
 import re
 import unicodedata
@@ -21,18 +21,23 @@ _NAME = re.compile(
     r"|рубл|грив|лев|тенге|динар|تومان|ریال|ريال|درهم|دينار|جنيه)\w{0,3}"
     r"|price|cost|total|prix|preis|precio|preço|prezzo|prijs|pris|cena|цена"
 )
-_IN_CAPITALS = frozenset(_CODES.split())
-_IN_ANY_CASE = frozenset(_ABBREVIATIONS.split()) | (
-    {code.lower() for code in _IN_CAPITALS} - {"all", "bob", "cup", "gel", "mad", "mop", "pen", "top", "try"}
+_UPPERCASE_WORDS = frozenset(_CODES.split())
+_CASE_INSENSITIVE_WORDS = frozenset(_ABBREVIATIONS.split()) | (
+    {code.lower() for code in _UPPERCASE_WORDS}
+    - {"all", "bob", "cup", "gel", "mad", "mop", "pen", "top", "try"}
 )
 
 
-def is_sign(character: str) -> bool:
+def is_currency_symbol(character: str) -> bool:
     return len(character) == 1 and unicodedata.category(character) == "Sc"
 
 
-def is_money_word(word: str) -> bool:
-    return word in _IN_CAPITALS or word.lower() in _IN_ANY_CASE or bool(_NAME.fullmatch(word.lower()))
+def is_currency_word(word: str) -> bool:
+    return (
+        word in _UPPERCASE_WORDS
+        or word.lower() in _CASE_INSENSITIVE_WORDS
+        or bool(_NAME.fullmatch(word.lower()))
+    )
 
 
 def words(text: str) -> list[str]:
@@ -40,8 +45,8 @@ def words(text: str) -> list[str]:
 
 
 def is_only_currency(text: str) -> bool:
-    """Nothing, a sign with its country's letters (`US$`), or one word for money."""
+    """Whether text has no words, one currency word, or a symbol with a country prefix (`US$`)."""
     found = words(text)
     if len(found) != 1:
         return not found
-    return is_money_word(found[0]) or (len(found[0]) <= 3 and any(map(is_sign, text)))
+    return is_currency_word(found[0]) or (len(found[0]) <= 3 and any(map(is_currency_symbol, text)))

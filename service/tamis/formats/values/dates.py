@@ -1,4 +1,4 @@
-"""Dates and times in the spellings that need no pattern, as ISO 8601 text."""
+"""Parses common date and time formats without a pattern, and formats them as ISO 8601."""
 
 import re
 from datetime import UTC, date, datetime, tzinfo
@@ -13,7 +13,7 @@ _TIME = (
     r" ?(?P<half>[ap]m)? ?(?P<offset>Z|UTC|GMT|[+-]\d\d(?::?[0-5]\d)?)?)?"
 )
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_SPELLINGS = [
+_FORMATS = [
     re.compile(day + _TIME, re.IGNORECASE | re.ASCII)
     for day in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
@@ -25,26 +25,28 @@ _SPELLINGS = [
 ]
 
 
-class Moment(NamedTuple):
-    at: datetime
-    """Naive if the text gave no offset."""
+class ParsedDateTime(NamedTuple):
+    """A parsed datetime, with the original digits of its fractional second."""
+
+    dt: datetime
+    """The datetime, which is naive if the text had no offset."""
     fraction: str = ""
-    """The digits of the second's fraction, which may be more than a datetime holds."""
+    """The digits of the fractional second, which may exceed a datetime's microsecond precision."""
 
 
-def read_moment(text: str) -> Moment:
-    found = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+def parse_datetime(text: str) -> ParsedDateTime:
+    found = next(filter(None, (pattern.fullmatch(text) for pattern in _FORMATS)), None)
     if found is None:
         raise RecordError("not a date like 2024-03-05; say how it is written with `format`")
     parts = found.groupdict("")
     month, day = _month_and_day(parts)
     offset = "Z" if parts["offset"].isalpha() else parts["offset"]
-    clock = f"{_hour(parts):02}:{parts['minute'] or '00'}:{parts['second'] or '00'}{offset}"
+    time_text = f"{_hour(parts):02}:{parts['minute'] or '00'}:{parts['second'] or '00'}{offset}"
     try:
-        at = datetime.fromisoformat(f"{parts['year']}-{month:02}-{day:02}T{clock}")
+        dt = datetime.fromisoformat(f"{parts['year']}-{month:02}-{day:02}T{time_text}")
     except ValueError:
         raise RecordError("no such date or time") from None
-    return Moment(at, parts["fraction"])
+    return ParsedDateTime(dt, parts["fraction"])
 
 
 def _month_and_day(parts: dict[str, str]) -> tuple[int, int]:
@@ -66,22 +68,22 @@ def _hour(parts: dict[str, str]) -> int:
     return hour % 12 + (12 if parts["half"].lower() == "pm" else 0)
 
 
-def iso_date(moment: Moment, zone: tzinfo | None) -> str:
-    """The day as it is written; in `zone`, if there is one and the text has an offset."""
+def iso_date(parsed: ParsedDateTime, zone: tzinfo | None) -> str:
+    """Format the date as ISO 8601, converting to `zone` first if it is set and the text had an offset."""
     try:
-        at = moment.at.astimezone(zone) if zone and moment.at.tzinfo else moment.at
+        dt = parsed.dt.astimezone(zone) if zone and parsed.dt.tzinfo else parsed.dt
     except OverflowError:
         raise RecordError("no such date or time") from None
-    return date.isoformat(at)
+    return date.isoformat(dt)
 
 
-def iso_datetime(moment: Moment, zone: tzinfo | None) -> str:
-    """With the text's own offset, or else that of `zone` (UTC by default)."""
-    at = moment.at if moment.at.tzinfo else moment.at.replace(tzinfo=zone or UTC)
-    if at.replace(fold=0).utcoffset() != at.replace(fold=1).utcoffset():
-        raise RecordError(f"ambiguous: clocks in {at.tzinfo} skipped or repeated this time; give an offset")
-    text = at.isoformat(timespec="seconds")
-    fraction = moment.fraction or f"{at.microsecond:06}".removesuffix("000")
+def iso_datetime(parsed: ParsedDateTime, zone: tzinfo | None) -> str:
+    """Format as ISO 8601 with the text's own offset, or else that of `zone` (UTC by default)."""
+    dt = parsed.dt if parsed.dt.tzinfo else parsed.dt.replace(tzinfo=zone or UTC)
+    if dt.replace(fold=0).utcoffset() != dt.replace(fold=1).utcoffset():
+        raise RecordError(f"ambiguous: clocks in {dt.tzinfo} skipped or repeated this time; give an offset")
+    text = dt.isoformat(timespec="seconds")
+    fraction = parsed.fraction or f"{dt.microsecond:06}".removesuffix("000")
     return (
-        text[:19] + (f".{fraction}" if fraction.strip("0") else "") + (text[19:] if at.utcoffset() else "Z")
+        text[:19] + (f".{fraction}" if fraction.strip("0") else "") + (text[19:] if dt.utcoffset() else "Z")
     )

@@ -1,4 +1,4 @@
-"""When two join keys are equal: 1 and 1.0 are; 1, "1" and true are not."""
+"""Equality and type checks for join keys: 1 equals 1.0, but 1, "1" and true all differ."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
@@ -12,20 +12,22 @@ from tamis.formats.json import ExactFloat
 TEXT, NUMBER, BOOLEAN, NESTED = "text", "a number", "a boolean", "an array or an object"
 Key = tuple[Any, ...]
 MAX_MATCHES = 100_000
-"""Rows in one answer of a lookup, and so for one key."""
+"""The maximum number of rows in one lookup response, and therefore for one key."""
 
 
 class WrongKind(RecordError):
-    """It holds for every key whose values are of the same kinds."""
+    """A key's type does not match the lookup column. Every key with the same types fails the same way."""
 
 
 class TooManyMatches(RecordError):
+    """A key matches more than MAX_MATCHES rows."""
+
     def __init__(self) -> None:
         super().__init__(f"the key matches more than the limit of {MAX_MATCHES:,} rows")
 
 
 def kind_of(value: Any) -> str:
-    """Of a JSON value other than null."""
+    """Return the type category of a non-null JSON value."""
     if isinstance(value, str):
         return TEXT
     if isinstance(value, bool):
@@ -34,7 +36,7 @@ def kind_of(value: Any) -> str:
 
 
 def exact(number: float) -> Decimal:
-    """The number as JSON writes it, which for a float is not its binary value."""
+    """Return the Decimal of a number's JSON text, which for a float differs from its binary value."""
     try:
         return Decimal(number.text if isinstance(number, ExactFloat) else str(number))
     except InvalidOperation:
@@ -42,7 +44,10 @@ def exact(number: float) -> Decimal:
 
 
 def identity(key: Iterable[Any]) -> Hashable | None:
-    """Equal for equal keys. None for a key that matches nothing: it has a null, an array or an object."""
+    """Return a hashable form of a key that is equal for equal keys.
+
+    A key that contains a null, an array or an object matches nothing, and gives None.
+    """
     parts: list[Hashable] = []
     for value in key:
         if type(value) is str or type(value) is int:
@@ -57,19 +62,19 @@ def identity(key: Iterable[Any]) -> Hashable | None:
 
 
 def is_plain(values: Iterable[Any]) -> bool:
-    """Whether all are text or integers, each of which is its own identity."""
+    """Whether all values are text or integers, for which `identity` changes nothing."""
     return set(map(type, values)) <= {str, int}
 
 
 def identities(columns: Sequence[Sequence[Any]]) -> Sequence[Hashable | None]:
-    """`identity` of each key, from a list of values for each of its columns."""
+    """Return the `identity` of each key, given one list of values per key column."""
     if not all(map(is_plain, columns)):
         return list(map(identity, zip(*columns)))
     return columns[0] if len(columns) == 1 else list(zip(*columns))
 
 
 def by_column(keys: Sequence[Key]) -> list[list[Any]]:
-    """What `zip(*keys)` gives, without an iterator for each key."""
+    """Transpose keys into columns, like `zip(*keys)` but without creating an iterator per key."""
     return [list(map(itemgetter(position), keys)) for position in range(len(keys[0]) if keys else 0)]
 
 
@@ -79,19 +84,22 @@ def kinds_in(keys: Sequence[Key], position: int) -> list[str]:
     return sorted({kind_of(value) for value in one_of_each_type.values() if value is not None})
 
 
-def check_kind(column: str, asked: str, held: Collection[str]) -> None:
-    """`held` is empty for a column without values, which any key may be asked of."""
-    if asked == NESTED:
+def check_kind(column: str, kind: str, stored_kinds: Collection[str]) -> None:
+    """Raise WrongKind unless a key of type `kind` can be looked up in the column.
+
+    `stored_kinds` is empty for a column without values, which accepts any scalar key.
+    """
+    if kind == NESTED:
         raise WrongKind(f"the key for the lookup's column {column!r} is {NESTED}")
-    if held and asked not in held:
+    if stored_kinds and kind not in stored_kinds:
         raise WrongKind(
-            f"the key is {asked}, and the lookup's column {column!r} holds {' or '.join(sorted(held))}; "
+            f"the key is {kind}, and the lookup's column {column!r} holds {' or '.join(sorted(stored_kinds))}; "
             "give them one type, with `coerce` or `schema`"
         )
 
 
-def check_columns(lookup: str, asked: Sequence[str], known: Collection[str]) -> None:
-    for column in asked:
+def check_columns(lookup: str, requested: Sequence[str], known: Collection[str]) -> None:
+    for column in requested:
         if column not in known:
             raise ConfigError(f"{lookup} has no column {column!r}{suggestion(column, known)}")
 
@@ -99,7 +107,7 @@ def check_columns(lookup: str, asked: Sequence[str], known: Collection[str]) -> 
 def by_identity(
     rows: Sequence[dict[str, Any]], columns: Sequence[str]
 ) -> dict[Hashable, Sequence[dict[str, Any]]]:
-    """The rows of each key, in their order."""
+    """Group rows by the `identity` of their key, keeping their order."""
     keys = identities([list(map(dict.get, rows, repeat(column))) for column in columns])
     groups: dict[Hashable, Sequence[dict[str, Any]]] = dict(zip(keys, zip(rows)))
     if len(groups) < len(rows):

@@ -1,4 +1,4 @@
-"""Integers, floats and booleans, from cleaned text."""
+"""Parses integers, floats and booleans from cleaned text."""
 
 import math
 import re
@@ -7,19 +7,19 @@ from decimal import Decimal
 from tamis.errors import RecordError
 from tamis.formats import json
 
-PLAIN_MARKS = str.maketrans("−‒–﹣－＋．，٫’", "-----+.,.'", "٬\u200e\u200f")
-"""Typographic and full-width signs and marks as ASCII has them, without direction marks."""
+ASCII_PUNCTUATION = str.maketrans("−‒–﹣－＋．，٫’", "-----+.,.'", "٬\u200e\u200f")
+"""Maps typographic and full-width signs and separators to ASCII, and removes direction marks."""
 
 _SIGNED = re.compile(r"\((?P<owed>[^()]+)\)|(?P<trailing>[^+-]+)-|(?P<sign>[+-]?)(?P<rest>.+)")
 _EXPONENT = re.compile(r"(\d+[.,]?\d*|[.,]\d+)[eE]([+-]?\d{1,3})")
 _GROUPED = re.compile(r"(?!0)\d{1,3}([., '])\d{3}(?:\1\d{3})*|(?!0)\d{1,2}(?:,\d\d)+,\d{3}")  # or 12,34,567
-_EITHER_WAY = re.compile(r"(?!0)\d{1,3}[.,]\d{3}")
+_AMBIGUOUS_SEPARATOR = re.compile(r"(?!0)\d{1,3}[.,]\d{3}")
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
 
 
-def read_digits(text: str, decimal: str | None) -> Decimal:
-    """Digits with marks between them. Without `decimal`, the text itself must show which mark is which."""
+def parse_digits(text: str, decimal: str | None) -> Decimal:
+    """Parse digits with separators. Without `decimal`, the decimal mark must be unambiguous in the text."""
     mark = decimal or _decimal_mark(text)
     whole, _, fraction = text.partition(mark)
     if _GROUPED.fullmatch(whole):
@@ -31,15 +31,15 @@ def read_digits(text: str, decimal: str | None) -> Decimal:
 
 
 def _decimal_mark(text: str) -> str:
-    if _EITHER_WAY.fullmatch(text):
+    if _AMBIGUOUS_SEPARATOR.fullmatch(text):
         raise RecordError('ambiguous: the mark may part thousands or decimals; set `decimal` to "." or ","')
     last, other = (",", ".") if text.rfind(",") > text.rfind(".") else (".", ",")
     return last if text.count(last) <= 1 else other
 
 
-def read_number(text: str, decimal: str | None) -> Decimal:
-    """A number and nothing else. Brackets, or a minus on either side, make it negative."""
-    parts = _SIGNED.fullmatch(text.translate(PLAIN_MARKS))
+def parse_number(text: str, decimal: str | None) -> Decimal:
+    """Parse text that is only a number. Parentheses, or a leading or trailing minus, make it negative."""
+    parts = _SIGNED.fullmatch(text.translate(ASCII_PUNCTUATION))
     if parts is None:
         raise RecordError("not a number")
     digits = parts["owed"] or parts["trailing"] or parts["rest"]
@@ -48,12 +48,12 @@ def read_number(text: str, decimal: str | None) -> Decimal:
     if scientific := _EXPONENT.fullmatch(digits):
         number = Decimal(f"{scientific[1].replace(',', '.')}e{scientific[2]}")
     else:
-        number = read_digits(digits, decimal)
+        number = parse_digits(digits, decimal)
     return number if parts["sign"] in ("", "+") else number.copy_negate()
 
 
 def as_float(number: Decimal) -> float:
-    """With every digit kept."""
+    """Convert a Decimal to a float that keeps all its digits when it is written as JSON."""
     value = json.number(str(number))
     if not math.isfinite(value):
         raise RecordError("too large for a float")
@@ -63,23 +63,24 @@ def as_float(number: Decimal) -> float:
 def to_int(text: str, decimal: str | None = None) -> int:
     if text.isdecimal():
         return int(text)
-    number = read_number(text, decimal)
+    number = parse_number(text, decimal)
     if number != int(number):
         raise RecordError("not a whole number")
     return int(number)
 
 
 def to_float(text: str, decimal: str | None = None) -> float:
-    """A point marks decimals unless `decimal` says otherwise.
+    """Parse a float. The decimal mark is a point unless `decimal` says otherwise.
 
-    So a decimal comma must be declared: were `12,5` read, the `1.234` beside it would be misread.
+    A decimal comma must be declared: if `12,5` were accepted without it, `1.234` in the same column would be
+    misread.
     """
     if decimal is None and "," in text:
-        number = read_number(text, None)
+        number = parse_number(text, None)
         if text.count(",") == 1 and text.rfind(",") > text.rfind("."):
             raise RecordError('it has a decimal comma; set `decimal: ","`')
         return as_float(number)
-    return as_float(read_number(text, decimal or "."))
+    return as_float(parse_number(text, decimal or "."))
 
 
 def to_bool(text: str) -> bool:

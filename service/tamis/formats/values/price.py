@@ -1,14 +1,14 @@
-"""The amount in a price as shops write it: one number, with a currency and words around it."""
+"""Extracts the amount from a price string: one number, with a currency and other words around it."""
 
 import re
 
 from tamis.errors import RecordError
-from tamis.formats.values.currencies import is_money_word, is_only_currency, is_sign, words
-from tamis.formats.values.numbers import PLAIN_MARKS, as_float, read_digits, read_number
+from tamis.formats.values.currencies import is_currency_symbol, is_currency_word, is_only_currency, words
+from tamis.formats.values.numbers import ASCII_PUNCTUATION, as_float, parse_digits, parse_number
 
 _NUMBER = re.compile(r"\d+(?:[.,']\d+| \d{3}(?!\d))*")
 _SCIENTIFIC = re.compile(r"[+-]?\d+(?:\.\d+)?[eE][+-]?\d+")
-_SIGN_AS_MARK = re.compile(r"(\d[\d .]*?) ?(\D) ?(\d\d)")
+_SYMBOL_AS_DECIMAL_MARK = re.compile(r"(\d[\d .]*?) ?(\D) ?(\d\d)")
 _SPACED_CENTS = re.compile(r"(\D*(?:\d[\d,]*\.|\d[\d.]*\.\d{3},)) (\d\d\D*)")
 _PERCENTAGE = re.compile(r"\([^()\d]*\d[\d.,]* ?%[^()\d]*\)")
 _NO_CENTS = re.compile(r"^[.,:] ?[-—]+")
@@ -21,24 +21,24 @@ _SCALE = re.compile(
 
 
 def to_price(text: str, decimal: str | None = None) -> float:
-    text = text.translate(PLAIN_MARKS)
+    text = text.translate(ASCII_PUNCTUATION)
     if _SCIENTIFIC.fullmatch(text):
-        return as_float(read_number(text, "."))
-    if (parts := _SIGN_AS_MARK.fullmatch(text)) and is_sign(parts[2]):  # 12€99
-        return as_float(read_digits(f"{parts[1]},{parts[3]}", ","))
-    if (parts := _SPACED_CENTS.fullmatch(text)) and is_only_currency(text):  # markup parted them: $19. 95
+        return as_float(parse_number(text, "."))
+    if (parts := _SYMBOL_AS_DECIMAL_MARK.fullmatch(text)) and is_currency_symbol(parts[2]):  # 12€99
+        return as_float(parse_digits(f"{parts[1]},{parts[3]}", ","))
+    if (parts := _SPACED_CENTS.fullmatch(text)) and is_only_currency(text):  # split by markup: $19. 95
         text = parts[1] + parts[2]
     text = _PERCENTAGE.sub("", text)  # a discount or a tax rate, in brackets
-    before, digits, after = _around_the_number(text)
+    before, digits, after = _split_at_number(text)
     if _SCALE.match(after) or after[:1].isnumeric() or after.lstrip()[:1].isnumeric():
         raise RecordError("a scale or another unit follows the number")
-    if digits.isdecimal() and not _speaks_of_money(f"{before} {after}"):
+    if digits.isdecimal() and not _may_be_price(f"{before} {after}"):
         raise RecordError("a whole number among words that name no currency")
-    amount = read_digits(digits, decimal)
+    amount = parse_digits(digits, decimal)
     return as_float(amount.copy_negate() if _is_negative(before, _NO_CENTS.sub("", after)) else amount)
 
 
-def _around_the_number(text: str) -> tuple[str, str, str]:
+def _split_at_number(text: str) -> tuple[str, str, str]:
     numbers = list(_NUMBER.finditer(text))
     if len(numbers) != 1:
         raise RecordError("more than one number" if numbers else "no number")
@@ -48,18 +48,21 @@ def _around_the_number(text: str) -> tuple[str, str, str]:
     previous = before[-2:-1]
     if before[-1] == "." and (previous.isalpha() or previous == "/") and not before[-4:-1].isupper():
         return before, digits, after  # the point ends an abbreviation, as in Rs.499
-    if (previous in " -(" or is_sign(previous)) and digits.isdecimal() and len(digits) <= 2:
+    if (previous in " -(" or is_currency_symbol(previous)) and digits.isdecimal() and len(digits) <= 2:
         return before[:-1], before[-1] + digits, after
     raise RecordError("ambiguous: a mark stands before the number")
 
 
-def _speaks_of_money(text: str) -> bool:
+def _may_be_price(text: str) -> bool:
     found = words(text)
-    return not found or any(map(is_sign, text)) or any(map(is_money_word, found))
+    return not found or any(map(is_currency_symbol, text)) or any(map(is_currency_word, found))
 
 
 def _is_negative(before: str, after: str) -> bool:
-    """A minus that touches the amount, or brackets around it. Among words, either may be punctuation."""
+    """Whether an adjacent minus or enclosing parentheses make the amount negative.
+
+    Next to other words either may be punctuation, so unclear cases raise RecordError.
+    """
     lead, opening, inside = before.rpartition("(")
     if opening and ")" not in inside and ")" in after:
         unit, _, rest = after.partition(")")

@@ -1,4 +1,4 @@
-"""Text without what cannot be seen."""
+"""Text normalization: whitespace, invisible characters and Unicode NFC."""
 
 import unicodedata
 from typing import Any
@@ -11,25 +11,25 @@ _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 
 
 def clean_text(text: str) -> str | None:
-    """Trimmed, in NFC, with one space for each run of white space. None if nothing is left."""
+    """Trim, normalize to NFC, drop invisible characters and collapse whitespace. None if nothing is left."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split()) or None
 
 
 def clean(value: Any) -> Any:
-    """A copy in which all text, at any depth, is cleaned. Field names and other values stay."""
+    """Return a copy with `clean_text` applied to all strings at any depth. Field names are unchanged."""
     if isinstance(value, str):
         return clean_text(value)
     if isinstance(value, dict):
-        return {name: clean(each) for name, each in value.items()}
+        return {name: clean(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [clean(each) for each in value]
+        return [clean(item) for item in value]
     return value
 
 
 def to_text(value: Any) -> str:
-    """Text as it is; a number or a boolean as JSON writes it."""
+    """Return text unchanged, and a number or a boolean as its JSON text."""
     if isinstance(value, str):
         return value
     if isinstance(value, dict | list):
