@@ -18,8 +18,21 @@ from pydantic import (
 
 from tamis.durations import seconds
 
+
+@dataclass(frozen=True)
+class PythonType:
+    """The type in which `Flow` takes a setting, where that is not the type in which it is held."""
+
+    text: str
+
+
 OnError = Literal["dead-letter", "skip", "stop"]
-Duration = Annotated[float, PlainValidator(seconds), WithJsonSchema({"type": ["string", "number"]})]
+Duration = Annotated[
+    float,
+    PlainValidator(seconds),
+    WithJsonSchema({"type": ["string", "number"]}),
+    PythonType("str | float | timedelta"),
+]
 """In seconds."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=100)]
 """Fit to be part of a topic's name."""
@@ -68,10 +81,10 @@ class InnerError(ValueError):
         self.line, self.column = line, column
 
 
-def parsed_by(parse: Callable[..., Any], *types: str) -> tuple[Any, ...]:
+def parsed_by(parse: Callable[..., Any], *types: str, python: str = "str") -> tuple[Any, ...]:
     """The annotations of a setting that is written as text and held as an object."""
     schema = WithJsonSchema({"type": list(types) if types else "string"})
-    return PlainValidator(parse), schema, PlainSerializer(str)
+    return PlainValidator(parse), schema, PlainSerializer(str), PythonType(python)
 
 
 class Model(BaseModel):

@@ -7,7 +7,7 @@ from functools import partial
 
 from tamis.dataflow.project import Project
 from tamis.errors import ConfigError
-from tamis.runtime.files.run import TooManyDeadLetters, run_files
+from tamis.runtime.bounded_run import TooManyDeadLetters, run_files
 from tamis.runtime.tuning import tune_interpreter
 from tamis.topics.contract import Broker
 
@@ -27,21 +27,21 @@ class Options:
 def launch(project: Project, options: Options) -> None:
     """The services that read files run first. Their dead letters hold no later service back."""
     chosen = project.services(options.service)
-    finite = [name for name, service in chosen.items() if service.is_finite]
-    endless = [name for name in chosen if name not in finite]
-    _check(options, finite=bool(finite), endless=bool(endless))
+    bounded = [name for name, service in chosen.items() if service.is_bounded]
+    endless = [name for name in chosen if name not in bounded]
+    _check(options, bounded=bool(bounded), endless=bool(endless))
     dead_letters = 0
-    if finite:
+    if bounded:
         tune_interpreter()
-        dead_letters = run_files(project, finite, again=options.again)
+        dead_letters = run_files(project, bounded, again=options.again)
     if endless:
         _serve(project, endless, options)
     if dead_letters > options.max_dead_letters:
         raise TooManyDeadLetters(dead_letters, options.max_dead_letters)
 
 
-def _check(options: Options, *, finite: bool, endless: bool) -> None:
-    if options.again and not finite:
+def _check(options: Options, *, bounded: bool, endless: bool) -> None:
+    if options.again and not bounded:
         raise ConfigError("--again repeats a file; to read a topic again, use `tamis offsets reset`")
     if options.reset_state and not endless:
         raise ConfigError("--reset-state: a service that reads files keeps no state between runs")

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import enum
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, NamedTuple, Protocol, TypeVar
 
@@ -80,6 +80,22 @@ class Output:
     lanes: Sequence[int]
     partition: int | None = None
     _header_sizes: list[int] | None = field(default=None, init=False, repr=False, compare=False)
+
+    @classmethod
+    def of_entries(
+        cls, tp: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp: int
+    ) -> "Output":
+        """Keys and values for one partition of a compacted topic."""
+        count = len(entries)
+        return cls(
+            tp.topic,
+            [*entries],
+            [*entries.values()],
+            [[]] * count,
+            [timestamp] * count,
+            [0] * count,
+            tp.partition,
+        )
 
     def header_sizes(self) -> list[int]:
         """For each record that has headers, no less than they take on the wire."""

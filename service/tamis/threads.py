@@ -1,26 +1,34 @@
-"""A thread that runs jobs in turn and, unlike an executor's, never keeps the process from ending."""
+"""Bridges between threads and event loops. Their threads are daemons, so a stuck call cannot block the exit."""
 
+import asyncio
 import ctypes
 import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_CLEAN_UP_SECONDS = 5
 
 
 class JobThread:
+    """A thread that runs blocking jobs one after another. It starts at the first."""
+
     def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
-        self._thread.start()
 
     def submit(self, function: Callable[[], T]) -> Future[T]:
+        if self._thread.ident is None:
+            self._thread.start()
         future: Future[T] = Future()
         self._jobs.put((function, future))
         return future
+
+    async def run(self, function: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self.submit(function))
 
     def _serve(self) -> None:
         with suppress(SystemExit):
@@ -35,7 +43,7 @@ class JobThread:
         self._jobs.put(None)
 
     def abandon(self) -> None:
-        """A job that spins in Python is interrupted. One that blocks keeps the thread until it returns."""
+        """Give the thread up. A job that runs Python is interrupted; one that blocks keeps it until it returns."""
         self.close()
         ident = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(SystemExit))
@@ -47,3 +55,78 @@ def _run(function: Callable[[], T], future: Future[T]) -> None:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
+
+
+class LoopThread:
+    """An event loop on a thread of its own, started at the first call, for callers that block."""
+
+    def __init__(
+        self, name: str, new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop
+    ) -> None:
+        self._name, self._new_loop = name, new_loop
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._lock = threading.Lock()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        with self._lock:
+            if self._loop is None:
+                self._loop = self._new_loop()
+                threading.Thread(target=_serve_loop, args=[self._loop], name=self._name, daemon=True).start()
+            return asyncio.run_coroutine_threadsafe(self._tracked(work), self._loop)
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine to its end. If the caller is interrupted, as by Ctrl-C, all submitted work is cancelled."""
+        future = self.submit(work)
+        try:
+            return future.result()
+        finally:
+            if not future.done():
+                self.cancel()
+
+    def cancel(self) -> None:
+        """Cancel all submitted work, and wait a few seconds for it to clean up."""
+        self.call_briefly(self._cancel_others())
+
+    def call_briefly(self, work: Coroutine[Any, Any, object]) -> None:
+        """Run a best-effort clean-up: wait a few seconds at most, and ignore its errors."""
+        wait([self.submit(work)], _CLEAN_UP_SECONDS)
+
+    def close(self) -> None:
+        if loop := self._loop:
+            self._loop = None
+            loop.call_soon_threadsafe(loop.stop)
+
+    async def _tracked(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            return await work
+        finally:
+            self._tasks.discard(task)
+
+    async def _cancel_others(self) -> None:
+        await cancel_all(*self._tasks - {asyncio.current_task()})
+
+
+def _serve_loop(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+async def first_of(*waits: Awaitable[Any]) -> None:
+    """Wait until one of these is done, and cancel the others."""
+    tasks = list(map(asyncio.ensure_future, waits))
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def cancel_all(*tasks: asyncio.Future[Any]) -> None:
+    """Cancel these tasks, and wait until they have ended."""
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

@@ -6,7 +6,7 @@ import re
 from types import SimpleNamespace
 
 from tamis.api import tap
-from tamis.runtime.sampler import Sample, Sampler
+from tamis.observe.sampler import Sample, Sampler
 from tamis.runtime.supervisor.local import LocalSupervisor
 from tests.support.job import Seen
 from tests.support.machine import eventually
@@ -56,9 +56,9 @@ def test_samples_come_from_every_worker_and_only_with_the_token(kafka):
 async def test_an_observer_is_installed_only_while_someone_asks(monkeypatch):
     monkeypatch.setattr(tap, "WATCH_SECONDS", 0.01)
     with Offline(SMALL) as service:
-        processor = SimpleNamespace(plan=service.plan, observer=None)
+        processor = service.processor
         supervisor = LocalSupervisor.__new__(LocalSupervisor)
-        supervisor.workers = [SimpleNamespace(processor=processor), SimpleNamespace(processor=None)]
+        supervisor.runners = [SimpleNamespace(processor=processor), SimpleNamespace(processor=None)]
         watcher = tap.Tap(supervisor)
         assert processor.observer is None
         assert watcher.look(None, None) == []

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from tamis.connectors.settings import FileSinkSettings
+from tamis.connectors.files.connector import FileSinkSettings
 from tamis.errors import ConfigError, RunError
 from tamis.formats import json
+from tests.support.topics import output
 
 
 def sink(home, name, *, append=False, **settings):
@@ -18,7 +19,7 @@ def send(writer, *values):
     payloads = [
         value if value is None or isinstance(value, bytes) else json.encode(value) for value in values
     ]
-    return writer.write([None] * len(values), payloads)
+    return writer.write(output("", payloads))
 
 
 def written(home, name, *batches, **settings):
@@ -122,9 +123,9 @@ def test_a_whole_file_replaces_the_old_one_only_at_the_end(tmp_path, monkeypatch
 def run_and_kill(home, append, then):
     code = f"""
 import os, pathlib, resource, signal
-from tamis.connectors.settings import FileSinkSettings
+from tamis.connectors.files.connector import FileSinkSettings
 writer = FileSinkSettings(type="file", path="a.csv").open(pathlib.Path(), append={append})
-writer.write([None], [b'{{"a":1}}'])
+writer.write_payloads([b'{{"a":1}}'])
 writer.flush()
 try:
     {then}
@@ -141,7 +142,7 @@ def test_a_killed_run_leaves_no_file(tmp_path):
 
 def test_a_write_that_was_torn_inside_a_cell_is_undone(tmp_path):
     limit = "resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))"
-    run_and_kill(tmp_path, True, limit + r"""; writer.write([None], [b'{"a":"long\\ntext"}'])""")
+    run_and_kill(tmp_path, True, limit + r"""; writer.write_payloads([b'{"a":"long\\ntext"}'])""")
     assert (tmp_path / "a.csv").read_text() == 'a\n1\n"long\n'
     assert written(tmp_path, "a.csv", [{"a": 2}], append=True) == "a\n1\n2\n"
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tamis.connectors.files import source
-from tamis.connectors.settings import FileSourceSettings
+from tamis.connectors.files.connector import FileSourceSettings
 from tamis.errors import ConfigError, RunError
 from tamis.formats import json
 from tests.support.machine import shared
@@ -40,7 +40,7 @@ def read(home, name, content, **settings):
     """The values, and the faults."""
     with opened(home, name, content, **settings) as reader:
         batches = list(reader.batches())
-    decode = bytes.decode if reader.is_text else json.decode
+    decode = bytes.decode if FileSourceSettings(type="file", path=name, **settings).is_text else json.decode
     return [decode(p) for rows in batches for p in rows.payloads], [
         f for rows in batches for f in rows.faults
     ]
@@ -223,7 +223,6 @@ def test_batches_are_bounded_ordered_and_resumable(home, good, after, count, siz
             numbers = sorted([*rows.numbers, *(fault.number for fault in rows.faults)])
             assert len(numbers) <= count
             assert sum(map(len, rows.payloads)) <= max(size, 2)
-            assert rows.last == numbers[-1]
             seen += numbers
     assert seen == list(range(after + 1, len(good) + 1))
 
@@ -242,9 +241,9 @@ def test_the_fingerprint_follows_the_contents(home):
 )
 def test_a_row_of_standard_input_does_not_wait_for_the_next(form, text):
     code = f"""
-from tamis.connectors.settings import FileSinkSettings, FileSourceSettings
+from tamis.connectors.files.connector import FileSinkSettings, FileSourceSettings
 rows = next(FileSourceSettings(type="file", path="-", format="{form}").open(None).batches())
-FileSinkSettings(type="file", path="-").open(None, append=False).write([None], rows.payloads)
+FileSinkSettings(type="file", path="-").open(None, append=False).write_payloads(rows.payloads)
 """
     with subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE

@@ -8,13 +8,15 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from sqlalchemy import Engine, event
 
+from tamis.connectors.files.connector import FileLookupSettings
 from tamis.connectors.index import KeyedIndex
-from tamis.connectors.settings import FileLookup, SqlLookup, SqlSinkSettings
 from tamis.connectors.sql import postgres_keys
+from tamis.connectors.sql.connector import SqlLookupSettings, SqlSinkSettings
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
 from tamis.formats.values.keys import identities, identity
 from tests.support.machine import shared
+from tests.support.topics import output
 
 BIG = 2**62
 ROWS = [
@@ -31,13 +33,13 @@ def lookup_of(request, tmp_path):
         payloads = list(map(json.encode, rows))
         if request.param == "file":
             (tmp_path / "t.jsonl").write_bytes(b"\n".join(payloads))
-            lookup = FileLookup(type="file", path="t.jsonl").open(tmp_path)
+            lookup = FileLookupSettings(type="file", path="t.jsonl").open(tmp_path)
         else:
             settings = {"type": "sql", "url": request.getfixturevalue(request.param).url, "table": "t"}
             writer = SqlSinkSettings(**settings, key=["id"]).open(tmp_path, append=False)
-            assert writer.write([None] * len(rows), payloads) == {}
+            assert writer.write(output("", payloads)) == {}
             writer.finish()
-            lookup = SqlLookup(**settings).open(tmp_path)
+            lookup = SqlLookupSettings(**settings).open(tmp_path)
         request.addfinalizer(lookup.close)
         return lookup
 
@@ -86,7 +88,7 @@ def test_a_batch_is_one_query_that_uses_the_index(db, tmp_path, columns):
         plans.append(str(cursor.connection.execute(explain + sql, parameters).fetchall()))
 
     keys = [(n, "x")[: len(columns)] for n in range(1, 11)]
-    with closing(SqlLookup(type="sql", url=db.url, table="t").open(tmp_path)) as lookup:
+    with closing(SqlLookupSettings(type="sql", url=db.url, table="t").open(tmp_path)) as lookup:
         lookup.fetch(columns, keys[:1])
         event.listen(Engine, "before_cursor_execute", record)
         try:
@@ -100,7 +102,7 @@ def test_a_batch_is_one_query_that_uses_the_index(db, tmp_path, columns):
 def test_a_query_as_lookup_has_a_stable_order(db, tmp_path):
     db.execute("CREATE TABLE t (k text, id integer)")
     db.execute("INSERT INTO t VALUES ('a%', 2), ('a%', 1), ('b', 3)")
-    settings = SqlLookup(type="sql", url=db.url, query="SELECT * FROM t WHERE k LIKE 'a%'")
+    settings = SqlLookupSettings(type="sql", url=db.url, query="SELECT * FROM t WHERE k LIKE 'a%'")
     with closing(settings.open(tmp_path)) as lookup:
         assert ids(lookup, ["k"], ("b",), ("a%",)) == [1, 2]
 
@@ -109,7 +111,7 @@ def test_postgres_keys_of_other_types(pg, tmp_path):
     pg.execute("CREATE TYPE size AS ENUM ('S', 'M')")
     pg.execute("CREATE TABLE t (id integer, day date, at timestamptz, s size, c char(2), r real)")
     pg.execute("INSERT INTO t VALUES (1, '2024-03-05', '2024-03-05 12:00+02', 'M', 'FR', 0.1)")
-    with closing(SqlLookup(type="sql", url=pg.url, table="public.t").open(tmp_path)) as lookup:
+    with closing(SqlLookupSettings(type="sql", url=pg.url, table="public.t").open(tmp_path)) as lookup:
         key = {"day": "2024-03-05", "at": "2024-03-05T10:00:00+00:00", "s": "M", "c": "FR", "r": 0.1}
         assert ids(lookup, list(key), tuple(key.values())) == [1]
         assert ids(lookup, ["c"], ("FRA",)) == []
@@ -143,7 +145,7 @@ def test_the_quick_key_array_equals_the_plain_one(values):
 def test_big_mac_rows_find_their_currencies(tmp_path):
     with shared("data/big-mac-prices.csv").open(encoding="utf-8") as file:
         codes = [row["currency_code"] for row in csv.DictReader(file)]
-    lookup = FileLookup(type="file", path=str(shared("data/currency-codes.csv"))).open(tmp_path)
+    lookup = FileLookupSettings(type="file", path=str(shared("data/currency-codes.csv"))).open(tmp_path)
     matches = Counter(row["AlphabeticCode"] for row in lookup.fetch(["AlphabeticCode"], list(zip(codes))))
     assert sum(matches[code] for code in codes) == 21207
 
@@ -151,7 +153,7 @@ def test_big_mac_rows_find_their_currencies(tmp_path):
 def test_a_faulty_row_stops_a_file_lookup_without_showing_it(tmp_path):
     (tmp_path / "t.csv").write_text("id,name\n1,a\nprivate,b\n")
     with pytest.raises(RunError, match=r"line 3: id: not a number$"):
-        FileLookup(type="file", path="t.csv", schema={"id": "int"}).open(tmp_path)
+        FileLookupSettings(type="file", path="t.csv", schema={"id": "int"}).open(tmp_path)
 
 
 def test_an_index_follows_replacements_and_keeps_to_its_limit():

@@ -6,11 +6,12 @@ from contextlib import closing
 
 import pytest
 
-from tamis.connectors.settings import SqlLookup, SqlSinkSettings, SqlSourceSettings
 from tamis.connectors.sql import sqlite as sqlite_module
+from tamis.connectors.sql.connector import SqlLookupSettings, SqlSinkSettings, SqlSourceSettings
 from tamis.errors import ConfigError, RunError, Unavailable
 from tamis.formats import json
 from tests.support.postgres import PASSWORD
+from tests.support.topics import output
 
 
 @pytest.fixture
@@ -42,7 +43,9 @@ def read(tmp_path):
 def send(writer, *rows):
     """Bytes stand for the key of a tombstone."""
     keys = [row if isinstance(row, bytes) else None for row in rows]
-    return writer.write(keys, [None if isinstance(row, bytes) else json.encode(row) for row in rows])
+    return writer.write(
+        output("", [None if isinstance(row, bytes) else json.encode(row) for row in rows], keys=keys)
+    )
 
 
 def test_a_missing_table_is_created_and_gives_the_values_back(db, sink, read):
@@ -155,7 +158,7 @@ def test_a_query_streams_in_order_while_a_sink_writes_beside_it(db, sink, tmp_pa
         numbers = []
         for rows in reader.batches(after=10, rows=100):
             assert len(rows.payloads) <= 100
-            assert copy.write([None] * len(rows.payloads), rows.payloads) == {}
+            assert copy.write(output("", rows.payloads)) == {}
             numbers += [json.decode(payload)["n"] for payload in rows.payloads]
     assert numbers == list(range(289, -1, -1))
 
@@ -178,7 +181,7 @@ def test_a_wrong_source(db, read, settings, message):
 def test_an_outage_is_unavailable_and_then_passes(pg, sink, read, tmp_path):
     writer = sink(pg, key=["id"])
     send(writer, {"id": 1})
-    with closing(SqlLookup(type="sql", url=pg.url, table="t").open(tmp_path)) as lookup:
+    with closing(SqlLookupSettings(type="sql", url=pg.url, table="t").open(tmp_path)) as lookup:
         calls = [lambda: send(writer, {"id": 2}), lambda: lookup.fetch(["id"], [(2,)]), lambda: read(pg)]
         assert lookup.fetch(["id"], [(1,)]) == [{"id": 1}]
         pg.stop()

@@ -2,7 +2,6 @@ import inspect
 import re
 import subprocess
 import sys
-import typing
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -10,13 +9,7 @@ import pytest
 
 import tamis
 from tamis import TOMBSTONE, ConfigError, FailedRecords, Flow, Record
-from tamis.coercion import Coercion
-from tamis.dataflow import lookups, model, topics
-from tamis.flow import options
-from tamis.functions.settings import Retries
-from tamis.steps import operators
-from tamis.steps.aggregate import Window
-from tamis.steps.calling.operator import KeyedState
+from tamis.dataflow import model
 from tests.support.machine import ROOT
 
 opened = []
@@ -39,36 +32,25 @@ def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def keywords(method):
-    names = set()
-    for each in list(inspect.signature(method).parameters.values())[1:]:
-        if each.kind is each.VAR_KEYWORD:
-            names |= typing.get_args(each.annotation)[0].__annotations__.keys()
-        elif each.kind is not each.POSITIONAL_ONLY:
-            names.add(each.name)
-    return names
-
-
 def fields(*models):
     return {field.alias or name for each in models for name, field in each.model_fields.items()}
 
 
-@pytest.mark.parametrize("name", operators())
-def test_each_operator_has_a_method_with_its_settings(name):
-    method = getattr(Flow, "assert_" if name == "assert" else name.replace("-", "_"))
-    assert keywords(method) == fields(operators()[name]) - {"operator"}
-
-
-def test_the_rest_of_the_yaml_can_be_said_too():
-    assert keywords(Flow.source) == fields(*typing.get_args(model.SourceSettings))
-    assert keywords(Flow.sink) == fields(*typing.get_args(model.SinkSettings))
-    assert keywords(Flow.lookup) == fields(*typing.get_args(typing.get_args(lookups.Lookup)[0]))
-    assert keywords(Flow.topic) == fields(topics.Topic)
-    assert keywords(Flow.service) == fields(model.Service) - {"sources", "transforms", "sinks"}
-    assert keywords(Flow.__init__) == fields(model.Meta, model.Config) | {"context"}
+def test_the_top_of_the_yaml_can_be_said_too():
+    assert inspect.signature(Flow).parameters.keys() == fields(model.Meta, model.Config) | {"context"}
     assert Flow()._data.keys() == fields(model.Dataflow)
-    for declared in (Window, Retries, KeyedState, Coercion):
-        assert getattr(options, declared.__name__).__annotations__.keys() == fields(declared)
+
+
+def test_an_operators_method_takes_its_first_settings_by_position_or_by_name():
+    by_position, by_name = (
+        Flow().assert_("$ > 1", "small"),
+        Flow().assert_(message="small", expression="$ > 1"),
+    )
+    assert by_position._data == by_name._data
+    with pytest.raises(TypeError, match="expression"):
+        Flow().assert_()
+    with pytest.raises(AttributeError, match="fliter"):
+        Flow().fliter("true")
 
 
 def test_a_flow_is_immutable_and_leaves_its_input_alone():

@@ -91,7 +91,7 @@ def test_the_four_operators_plain_and_async():
     chain = [step("filter", odd), step("flat-map", twice), step("filter-map", not_three), step("map", boxed)]
     outcome = through(chain, range(5))
     assert [each["n"] for each in outcome.values] == [1, 101, 103]
-    assert [outcome.work.counters[name, "dropped"] for name in ("odd", "twice", "not_three")] == [3, 0, 1]
+    assert [outcome.result.counters[name, "dropped"] for name in ("odd", "twice", "not_three")] == [3, 0, 1]
 
 
 def test_negate_keeps_the_others():

@@ -1,7 +1,5 @@
 """Records that are made only when asked for are the same records."""
 
-import asyncio
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -13,11 +11,6 @@ from tamis.kafka import decoding, encoding, unread
 from tamis.kafka.batches import HEADER, Decompressor
 from tamis.records import PlainMessage, TopicPartition
 from tamis.runtime.partition_queues import PartitionQueues
-from tamis.runtime.poll_loop import PollLoop
-from tamis.runtime.processor import Processor
-from tamis.runtime.status import ServiceMetrics
-from tamis.threads import JobThread
-from tests.support.offline import Offline
 from tests.support.topics import TIME, fetched, fields, numbers, record_batches
 
 PLACE = TopicPartition("in", 0)
@@ -89,36 +82,3 @@ def test_a_malformed_batch_is_an_error_only_for_who_reads_it(at, change, count):
     assert [record.value for record in chunk.messages[:30]] == numbers(10, 40)
     with pytest.raises(Unreadable, match="batch at in:0:30"):
         list(chunk.messages)
-
-
-async def test_a_worker_commits_all_before_a_malformed_batch_and_stops_there():
-    chunks, published = [fetched(PLACE, malformed(FIRST_LENGTH, 2))], []
-
-    async def poll(_):
-        return chunks.pop() if chunks else []
-
-    async def pack(output):
-        return output
-
-    async def commit(outputs, _):
-        published.extend(value for output in outputs for value in output.values)
-
-    session = SimpleNamespace(
-        positions={PLACE: 0}, revoked=asyncio.Event(), blocked={}, ends=dict, stale_partitions=set
-    )
-    session.poll, session.pack, session.commit = poll, pack, commit
-    with Offline([]) as service:
-        processor, thread = Processor("main", service.resources, gives_up=True), JobThread("test")
-        shift = PollLoop(
-            session,
-            None,
-            processor,
-            thread,
-            ServiceMetrics("main", ""),
-            draining=False,
-            last_commit_error=None,
-        )
-        with pytest.raises(Unreadable, match="batch at in:0:30"):
-            await shift.work(asyncio.Event().wait)
-        thread.close()
-    assert (shift.committed, published) == ({PLACE: 30}, numbers(10, 40))

@@ -1,40 +1,26 @@
 """What the tap's observer takes, and that it changes nothing."""
 
 import json
-from types import SimpleNamespace
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tamis import secrets
-from tamis.records import PlainMessage, TopicPartition
-from tamis.runtime import sampler as tap
-from tamis.runtime.executor import run
-from tamis.runtime.source_batch import SourceBatch
-from tamis.steps.stateful.memory import InputProgress
-from tests.support.job import Seen, as_seen
+from tamis.observe import sampler as tap
+from tamis.records import TopicPartition
+from tamis.state.watermarks import InputProgress
+from tests.support.job import Seen
 from tests.support.offline import Offline
 
 PLACE = TopicPartition("in", 0)
 
 
-@pytest.fixture(autouse=True)
-def one_long_second(monkeypatch):
-    monkeypatch.setattr(tap, "time", SimpleNamespace(monotonic=lambda: 0.0, time_ns=lambda: 0))
-
-
-def watch(transforms, records, *, watched=True, moment=None, **options):
-    """The work and the samples of one batch."""
-    messages = [
-        PlainMessage(each.key, each.value, each.headers, each.timestamp, offset)
-        for offset, each in enumerate(map(as_seen, records))
-    ]
+def watch(transforms, records, *, watched=True, progress=None, **options):
+    """The result and the samples of one batch."""
     with Offline(transforms, **options) as service:
-        plan, sampler = service.plan, tap.Sampler(service.plan)
-        fork = SourceBatch(plan.inlets[0], [(PLACE, messages)]).fork()
-        work = run(plan, plan.inlets[0].name, fork, moment=moment, observer=sampler if watched else None)
-    return work, sampler.drain()
+        sampler = tap.Sampler(service.topology, service.clock)
+        service.processor.observer = sampler if watched else None
+        return service.send(records, progress=progress).result, sampler.drain()
 
 
 def at(samples, step, fate):
@@ -80,7 +66,9 @@ def test_each_fate_with_its_record_and_reason():
 
 def test_what_state_holds_and_lets_go():
     total = {"operator": "aggregate", "name": "total", "values": {"n": "sum($.n)"}}
-    _, samples = watch([total], [{"n": 1}, {"n": 2}], finite=True, moment=InputProgress([PLACE], final=True))
+    _, samples = watch(
+        [total], [{"n": 1}, {"n": 2}], bounded=True, progress=InputProgress([PLACE], final=True)
+    )
     assert values(at(samples, "total", "held")) == [{"n": 1}, {"n": 2}]
     assert values(at(samples, "total", "passed")) == [{"n": 3}]
 
@@ -117,7 +105,7 @@ def unwritable(value: dict) -> dict:
 
 def outcome(work):
     counts = {key: count for key, count in work.counters.items() if key[1] != "ns" and count}
-    return counts, work.letters, [each.output for each in work.deliveries], work.failure_counts
+    return counts, work.dead_letters, [each.output for each in work.sink_batches], work.failure_counts
 
 
 @settings(max_examples=40)

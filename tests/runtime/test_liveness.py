@@ -14,7 +14,7 @@ from tamis.settings import Settings
 def test_a_dead_worker_task_fails_liveness_and_ends_the_run(local, monkeypatch):
     local.service([])
     project = load_project(Settings(dataflow=local.folder / "dataflow.yaml"))
-    monkeypatch.setattr(PollLoop, "_fill", lambda _: 1 / 0)
+    monkeypatch.setattr(PollLoop, "_poll", lambda _: 1 / 0)
     monkeypatch.setattr("tamis.runtime.supervisor.local.tune_interpreter", lambda: None)
 
     async def probes(topics):
@@ -28,7 +28,7 @@ def test_a_dead_worker_task_fails_liveness_and_ends_the_run(local, monkeypatch):
         )
         before = await healthz()
         with pytest.raises(ZeroDivisionError):
-            await supervisor.serve()
+            await supervisor.run()
         return before, await healthz()
 
     before, after = local.on_topics(probes)

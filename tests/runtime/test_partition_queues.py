@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tamis.batch.signals import PausePartition
 from tamis.records import PlainMessage, TopicPartition
 from tamis.runtime.partition_queues import PartitionQueues
+from tamis.testing.clock import ManualClock
 from tamis.topics.contract import Chunk
 
 A, B, C = PLACES = [TopicPartition("in", number) for number in range(3)]
@@ -18,28 +19,28 @@ def chunk(tp, start, stop):
 
 
 def test_partitions_that_keep_trying_take_turns_with_the_others():
-    inbox, served = PartitionQueues(), []
-    inbox.add(chunk(tp, 1, 3) for tp in PLACES)
+    queues, served = PartitionQueues(ManualClock(0)), []
+    queues.add(chunk(tp, 1, 3) for tp in PLACES)
     for tp in A, B:
-        inbox.hold(PausePartition(tp, 1, 0, "down"))
+        queues.pause(PausePartition(tp, 1, 0, "down"))
     for _ in range(4):
-        cuts, is_probe = inbox.next_batch(1, 1000)
+        cuts, is_probe = queues.next_batch(1, 1000)
         if is_probe:
-            inbox.hold(PausePartition(cuts[0].tp, 1, 0, "down"))
+            queues.pause(PausePartition(cuts[0].tp, 1, 0, "down"))
         else:
-            inbox.remove(cuts)
+            queues.remove(cuts)
         served.append(cuts[0].tp)
     assert served == [C, A, B, C]
 
 
 def test_a_waiting_partition_is_fetched_until_its_probe_is_full():
     """Else one record that always fails could hide for ever that an outage is over."""
-    inbox = PartitionQueues()
-    inbox.add([chunk(A, 1, 2)])
-    inbox.hold(PausePartition(A, 1, 0, "down", probe=3))
-    assert inbox.crowded(10_000) == set()
-    inbox.add([chunk(A, 2, 5)])
-    assert inbox.crowded(10_000) == {A}
+    queues = PartitionQueues(ManualClock(0))
+    queues.add([chunk(A, 1, 2)])
+    queues.pause(PausePartition(A, 1, 0, "down", probe=3))
+    assert queues.full(10_000) == set()
+    queues.add([chunk(A, 2, 5)])
+    assert queues.full(10_000) == {A}
 
 
 ACTIONS = st.tuples(
@@ -49,28 +50,33 @@ ACTIONS = st.tuples(
 
 @given(st.lists(ACTIONS, min_size=20, max_size=80))
 def test_every_record_is_given_once_and_in_order(actions):
-    inbox, fetched, done = PartitionQueues(), dict.fromkeys(PLACES, 0), {tp: [] for tp in PLACES}
+    queues, fetched, done = (
+        PartitionQueues(ManualClock(0)),
+        dict.fromkeys(PLACES, 0),
+        {tp: [] for tp in PLACES},
+    )
 
     def run(cuts):
-        inbox.remove(cuts)
-        for tp, messages, next_offset in cuts:
+        queues.remove(cuts)
+        for cut in cuts:
+            tp, messages, next_offset = cut.tp, cut.messages, cut.next_offset
             done[tp] += [each.offset for each in messages]
             assert done[tp] == [offset for offset in range(next_offset) if offset % 3]
 
     for action, tp, number in actions:
-        cuts, _ = inbox.next_batch(number, 60)
-        assert inbox.has_batch == bool(cuts)
+        cuts, _ = queues.next_batch(number, 60)
+        assert (queues.seconds_until_batch() == 0) == bool(cuts)
         offered = [(cut.tp, each.offset) for cut in cuts for each in cut.messages]
         if action == "fetch":
-            inbox.add([chunk(tp, fetched[tp], fetched[tp] + number)])
+            queues.add([chunk(tp, fetched[tp], fetched[tp] + number)])
             fetched[tp] += number
         elif action == "wait" and offered:
-            inbox.hold(PausePartition(*offered[-1], 0, "down", probe=1 + number % 3))
+            queues.pause(PausePartition(*offered[-1], 0, "down", probe=1 + number % 3))
         elif action == "shed":
-            fetched |= inbox.make_room(0)
+            fetched |= queues.evict(0)
         else:
             run(cuts)
-    while cuts := inbox.next_batch(5, 60)[0]:
+    while cuts := queues.next_batch(5, 60)[0]:
         run(cuts)
     assert done == {tp: [offset for offset in range(fetched[tp]) if offset % 3] for tp in PLACES}
-    assert inbox.size == 0
+    assert queues.size == 0

@@ -24,7 +24,7 @@ def test_a_tombstone_goes_past_the_steps_and_keeps_its_place(more):
 
 def test_drop_counts_them():
     outcome = through([], MIXED, tombstones="drop")
-    assert (len(outcome.out), outcome.work.counters["tombstones", "dropped"]) == (3, 1)
+    assert (len(outcome.out), outcome.result.counters["tombstones", "dropped"]) == (3, 1)
 
 
 def test_process_gives_the_steps_none():
@@ -68,4 +68,4 @@ def add_header(record: tamis.Record):
 def test_a_tombstone_does_not_pass_a_step_that_changes_keys(function, policy, passes):
     outcome = through([{"operator": "map", "uses": function}], MIXED, tombstones=policy)
     assert ((b"u7", True) in keys_and_deletes(outcome)) == passes
-    assert outcome.work.counters["tombstones", "dropped"] == (not passes)
+    assert outcome.result.counters["tombstones", "dropped"] == (not passes)

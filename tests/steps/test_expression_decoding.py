@@ -4,7 +4,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tamis.batch.batch import Batch, RecordBatch
+from tamis.batch.batch import Batch
+from tamis.batch.record_batch import RecordBatch
 from tamis.batch.signals import BatchContext
 from tamis.expression import parse
 from tamis.formats.converters import JSON

@@ -19,8 +19,8 @@ def test_a_filter_and_its_negation_split_the_booleans_and_nulls_and_keep_their_b
     kept, others = (one("filter", records, expression="$.a", negate=negate) for negate in (False, True))
     assert (kept.raw, others.raw) == (records[:1], records[1:3])
     for outcome, dropped in ((kept, 4), (others, 3)):
-        assert outcome.work.counters["it", "not_boolean"] == 2
-        assert (outcome.work.counters["it", "dropped"], outcome.letters) == (dropped, [])
+        assert outcome.result.counters["it", "not_boolean"] == 2
+        assert (outcome.result.counters["it", "dropped"], outcome.letters) == (dropped, [])
 
 
 def test_a_wrong_type_fails_its_record_alone():
@@ -120,7 +120,7 @@ def test_a_delete_gets_its_new_key_and_keeps_its_place_past_later_steps():
     records = [{"id": 1, "after": {}}, {"id": 2}, Seen(None, b"old"), {"id": 3, "after": {}}]
     outcome = through([unwrap, {"operator": "map", "set": {"a": 1}}], records)
     assert [each[:2] for each in outcome.out] == [(b'{"a":1}', b"1"), (None, b"2"), (b'{"a":1}', b"3")]
-    assert outcome.work.counters["tombstones", "dropped"] == 1
+    assert outcome.result.counters["tombstones", "dropped"] == 1
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_flat_map_sends_each_element_with_the_records_key():
     outcome = one("flat-map", records, expression="$.l")
     assert [each[:2] for each in outcome.out] == [(b"1", b"k"), (b"null", b"k"), (b"[2]", b"k"), (b"3", None)]
     assert outcome.errors == ["a flat-map's expression must give an array, not text"]
-    assert outcome.work.counters["it", "dropped"] == 2
+    assert outcome.result.counters["it", "dropped"] == 2
 
 
 def test_an_assertion_fails_whatever_is_not_true_and_says_why():

@@ -74,7 +74,7 @@ def unordered(values):
 def test_each_kind_of_join(right, how, wanted, dropped):
     outcome = joined(right(), [{"id": 1}, {"id": 2}, {"id": 3}, {"id": None}], how=how)
     assert unordered(outcome.values) == unordered(dict(zip(["id", "name"], each)) for each in wanted)
-    assert (outcome.work.counters["join", "dropped"], outcome.errors) == (dropped, [])
+    assert (outcome.result.counters["join", "dropped"], outcome.errors) == (dropped, [])
 
 
 def test_a_sifting_join_leaves_the_bytes_alone(right):
@@ -141,7 +141,7 @@ def test_nothing_depends_on_the_batch_size(rows, records, how, kind, cache, tomb
             outcome = Outcome()
             for start in range(0, len(records), size):
                 outcome.add(service.send(records[start : start + size]))
-        counts = {name: count for name, count in outcome.work.counters.items() if count and name[1] != "ns"}
+        counts = {name: count for name, count in outcome.result.counters.items() if count and name[1] != "ns"}
         results.append((outcome.raw, outcome.errors, counts))
     assert results[0] == results[1] == results[2]
 
@@ -232,13 +232,12 @@ def test_an_outage_makes_the_partition_wait(error, count):
     assert wait.value.offset == 1
 
 
-def test_the_cache_keeps_matches_and_misses_for_its_time(monkeypatch):
+def test_the_cache_keeps_matches_and_misses_for_its_time():
     lookup, calls = recording()
     with joining(lookup, cache="1h") as service:
         first = service.send([{"id": 1}, {"id": 3}]).values
         assert service.send([{"id": 1}, {"id": 3}, {"id": 2}]).values[:2] == first
-        later = finder.time.monotonic() + 3601
-        monkeypatch.setattr(finder.time, "monotonic", lambda: later)
+        service.clock.advance(3601)
         service.send([{"id": 1}])
     assert calls == [[1, 3], [2], [1]]
 
@@ -270,7 +269,7 @@ def test_one_record_cannot_multiply_without_bound(tmp_path):
 
 def test_a_drop_is_explained(right):
     with joining(right(), how="inner") as service:
-        why = service.plan.stages["join"].step.why
+        why = service.executor.stages["join"].step.why
         assert why(tamis.Record({"id": 3})) == "right has no row with id = 3"
         assert why(tamis.Record({})) == "`id` is null or missing, which matches nothing"
 

@@ -145,15 +145,15 @@ def any_batch(monkeypatch):
 
 def outcome_of(steps, batches, *, fused, **options):
     with Offline(steps, **options) as service:
-        for stage in service.plan.stages.values():
+        for stage in service.executor.stages.values():
             stage.step.sifts &= fused
-        passes = [each for segment in service.plan.segments.values() for each in segment.passes.values()]
+        passes = [each for found in service.executor.passes.values() for each in found.values()]
         for each in passes:
             each.sample_at, each.stood_down = float("inf"), not fused
         found = [service.send([Seen(value, b"k") for value in records], unread=fused) for records in batches]
     letters = [[(one.origin, one.step, one.error, one.message) for one in each.letters] for each in found]
     counts = [
-        {key: count for key, count in each.work.counters.items() if count and key[1] != "ns"}
+        {key: count for key, count in each.result.counters.items() if count and key[1] != "ns"}
         for each in found
     ]
     return [each.out for each in found], letters, counts
@@ -186,7 +186,7 @@ def test_each_odd_record_among_usual_ones(first, then):
 def test_what_the_first_filter_drops_is_not_kept_in_the_batch(step):
     with Offline([{"operator": "filter", **step}]) as service:
         service.send([{"n": 0}])
-        (delivery,) = service.send([{"n": n} for n in range(6)], unread=True).work.deliveries
+        (delivery,) = service.send([{"n": n} for n in range(6)], unread=True).result.sink_batches
     assert [each.offset for each in delivery.input.messages] == [2, 4, 6]
 
 
@@ -219,7 +219,7 @@ def test_a_cancelled_batch_leaves_nothing_behind_for_the_next():
             service.send([{"n": 1}, {"n": 2}], batch_context=batch_context)
         threading.Timer(0.2, release.set).start()
         assert service.send([{"n": 3}]).values == [{"n": 3}]
-        assert not service.plan.segments["source:in"].passes[0].stood_down
+        assert not service.executor.passes["source:in"][0].stood_down
 
 
 @pytest.mark.parametrize("fused", [True, False])

@@ -1,6 +1,6 @@
 """Dedupe, aggregates and `tamis.State`, with no topics."""
 
-import time
+import threading
 
 import pytest
 
@@ -8,7 +8,7 @@ import tamis
 from tamis.batch.signals import PausePartition
 from tamis.errors import RunError
 from tamis.records import TopicPartition
-from tamis.steps.stateful.memory import InputProgress
+from tamis.state.watermarks import InputProgress
 from tests.support.job import Seen
 from tests.support.offline import Offline, Outcome, through
 
@@ -44,7 +44,7 @@ def test_keys_keep_their_types_apart_and_null_keys_pass():
     ]
     outcome = through([dedupe()], records)
     assert [repr(each.get("id")) for each in outcome.values] == [*map(repr, distinct), "None", "None", "2.1"]
-    assert outcome.work.counters["once", "dropped"] == len(same) + 1
+    assert outcome.result.counters["once", "dropped"] == len(same) + 1
 
 
 @pytest.mark.parametrize(("keep", "kept"), [("latest", "b"), ("first", "a")])
@@ -52,7 +52,7 @@ def test_order_by_compares_instants_and_the_record_keeps_its_bytes(keep, kept):
     rows = {"a": b'{"id": 1,  "at": "2024-03-05T10:00+02:00"}', "b": b'{"id": 1,  "at": "2024-03-05T09:00Z"}'}
     for order in ("ab", "ba"):
         records = [Seen(rows[each], b"k", [("h", None)], 7) for each in order]
-        outcome = through([dedupe(keep=keep, order_by="$.at")], records, finite=True)
+        outcome = through([dedupe(keep=keep, order_by="$.at")], records, bounded=True)
         assert outcome.out == [Seen(rows[kept], b"k", [("h", None)], 7)]
 
 
@@ -79,21 +79,21 @@ def test_a_record_that_cannot_be_aggregated_fails_alone_and_moves_no_clock(recor
 
 
 def test_a_window_waits_for_the_slowest_partition_and_one_with_lag_is_never_idle():
-    with Offline([count(idle="1ms")]) as service:
+    with Offline([count()]) as service:
         service.send([{"t": 1000}, {"t": 60_000}])
-        time.sleep(0.01)
-        assert service.send([], moment=InputProgress(BOTH, lagging=BOTH[1:])).out == []
+        service.clock.advance(60)
+        assert service.send([], progress=InputProgress(BOTH, lagging=BOTH[1:])).out == []
         closed = service.send(
-            [{"t": 2000}, {"t": 5000}], partition=1, moment=InputProgress(BOTH, lagging=BOTH[1:])
+            [{"t": 2000}, {"t": 5000}], partition=1, progress=InputProgress(BOTH, lagging=BOTH[1:])
         )
         assert closed.values == [{"n": 2, "window_start": 0, "window_end": 5000}]
 
 
 def test_after_a_silence_only_the_open_windows_have_closed():
-    with Offline([count(idle="1ms")]) as service:
+    with Offline([count()]) as service:
         service.send([{"t": 1000}])
-        time.sleep(0.01)
-        assert [each["n"] for each in service.send([], moment=InputProgress(BOTH)).values] == [1]
+        service.clock.advance(60)
+        assert [each["n"] for each in service.send([], progress=InputProgress(BOTH)).values] == [1]
         outcome = service.send([{"t": 2000}, {"t": 6000}])
         assert [
             each.startswith("late: the time `$.t` is 1970-01-01T00:00:02.000Z") for each in outcome.errors
@@ -105,12 +105,12 @@ def test_a_step_after_many_windows_sees_them_all_before_its_input_ends():
     each = count() | {"group_by": {"id": "$.id"}}
     total = {"operator": "aggregate", "name": "all", "values": {"n": "sum($.n)"}}
     records = [{"id": n, "t": n} for n in range(25_000)]
-    assert through([each, total], records, finite=True).values == [{"n": 25_000}]
+    assert through([each, total], records, bounded=True).values == [{"n": 25_000}]
 
 
 def test_no_rows_count_as_zero():
     step = {"operator": "aggregate", "name": "all", "values": {"n": "count()", "sum": "sum($)"}}
-    assert through([step], [], finite=True).values == [{"n": 0, "sum": None}]
+    assert through([step], [], bounded=True).values == [{"n": 0, "sum": None}]
 
 
 def test_a_result_is_keyed_by_its_group():
@@ -124,11 +124,11 @@ def test_a_result_is_keyed_by_its_group():
 
 def test_expired_keys_leave_memory():
     with Offline([dedupe(within="10s", time="$.t")]) as service:
-        service.send([{"id": n, "t": 100 * n} for n in range(100)], moment=InputProgress(BOTH[:1]))
-        assert service.plan.stores["once"].keys == 100
+        service.send([{"id": n, "t": 100 * n} for n in range(100)], progress=InputProgress(BOTH[:1]))
+        assert service.keys("once") == 100
         # They go at each sixteenth of `within`. The last of those was at 14,375, when 44 had expired.
-        assert len(service.send([{"id": 0, "t": 14_999}], moment=InputProgress(BOTH[:1])).out) == 1
-        assert service.plan.stores["once"].keys == 100 - 44 + 1
+        assert len(service.send([{"id": 0, "t": 14_999}], progress=InputProgress(BOTH[:1])).out) == 1
+        assert service.keys("once") == 100 - 44 + 1
 
 
 def test_state_past_its_budget_stops_the_service_and_nothing_is_evicted(monkeypatch):
@@ -137,7 +137,7 @@ def test_state_past_its_budget_stops_the_service_and_nothing_is_evicted(monkeypa
         service.send([{"id": "first"}])
         with pytest.raises(RunError, match=r"step once holds 10,001 keys.*TAMIS_STATE_MEMORY_MB"):
             service.send([{"id": n} for n in range(10_000)])
-        assert service.plan.stores["once"].keys == 1
+        assert service.keys("once") == 1
 
 
 def test_a_batch_that_has_to_wait_leaves_the_state_as_it_was():
@@ -154,10 +154,10 @@ def test_a_batch_that_has_to_wait_leaves_the_state_as_it_was():
         assert service.send([{"id": 1}]).values == [{"id": 1}]
 
 
-def rose(reading: int, state: tamis.State) -> bool:
+def rose(watermark: int, state: tamis.State) -> bool:
     before = state.get(0)
-    state.set(reading)
-    return reading > before
+    state.set(watermark)
+    return watermark > before
 
 
 def test_a_function_has_state_for_each_key():
@@ -195,21 +195,25 @@ def test_a_record_that_fails_or_is_retried_leaves_the_state_as_it_was(is_async):
 
 
 def test_a_call_that_timed_out_cannot_change_the_state():
+    released = threading.Event()
+
     def add(n: int, state: tamis.State) -> int:
         state.set(state.get(0) + n)
-        time.sleep(1 if n == 100 else 0)
+        if n == 100:
+            released.wait()
         return state.get()
 
     step = with_state(add) | {"timeout": "300ms", "retry": {"attempts": 1}}
     assert through([step], [Seen(n, b"k") for n in (1, 100, 2)]).values == [1, 3]
+    released.set()
 
 
 def test_state_is_forgotten_after_its_ttl():
     records = [Seen(value, b"a", timestamp=time) for value, time in ((5, 0), (4, 999), (3, 1999))]
     with Offline([with_state(rose, "filter", ttl="1s")]) as service:
         assert service.send(records).values == [5, 3]
-        service.send([Seen(1, b"b", timestamp=2999)], moment=InputProgress(BOTH[:1]))
-        assert service.plan.stores["mine"].keys == 1
+        service.send([Seen(1, b"b", timestamp=2999)], progress=InputProgress(BOTH[:1]))
+        assert service.keys("mine") == 1
 
 
 def test_state_is_per_partition_only_while_the_key_is_the_sources():
@@ -218,7 +222,7 @@ def test_state_is_per_partition_only_while_the_key_is_the_sources():
 
     def per_partition(*steps):
         with Offline(list(steps)) as service:
-            return service.plan.stores["once"].per_partition
+            return service.topology.steps["once"].partitioned
 
     assert per_partition({"operator": "map", "set": {"a": "1"}}, dedupe(key="key"))
     assert not per_partition(dedupe())
@@ -243,7 +247,7 @@ def test_a_window_after_a_step_that_holds_records_closes_in_time_and_finds_none_
             for partition in (0, 1):
                 records = [{"t": 1000 * n} for n in range(start, start + size) if n % 2 == partition]
                 outcome.add(
-                    service.send(records, partition=partition, moment=InputProgress(BOTH, lagging=BOTH))
+                    service.send(records, partition=partition, progress=InputProgress(BOTH, lagging=BOTH))
                 )
         assert len(outcome.out) > 10
         assert [each["n"] for each in outcome.add(service.finish()).values] == [5] * 24
@@ -257,7 +261,7 @@ def test_a_record_with_no_key_needs_no_time():
 def test_a_held_record_keeps_the_type_of_its_key():
     steps = [{"operator": "map", "key": "$.id"}, dedupe(keep="latest")]
     outcome = through(
-        steps, [{"id": "12"}], finite=True, topics={"out": {"schema": {"key": {"converter": "json"}}}}
+        steps, [{"id": "12"}], bounded=True, topics={"out": {"schema": {"key": {"converter": "json"}}}}
     )
     assert outcome.out[0].key == b'"12"'
 
@@ -265,7 +269,7 @@ def test_a_held_record_keeps_the_type_of_its_key():
 def test_a_key_cannot_outgrow_its_changelog_record():
     records = [{"id": 1, "t": (9 - n) * 7_200_000, "text": "x" * 900_000} for n in range(5)]
     outcome = through([dedupe(keep="latest", time="$.t")], records)
-    assert (outcome.work.counters["once", "held"], len(outcome.letters)) == (3, 2)
+    assert (outcome.result.counters["once", "held"], len(outcome.letters)) == (3, 2)
     assert "one key may hold" in outcome.errors[0]
 
 

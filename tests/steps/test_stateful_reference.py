@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tamis.records import TopicPartition
-from tamis.steps.stateful.memory import InputProgress, quick_state_keys, state_key
+from tamis.state.watermarks import InputProgress
+from tamis.steps.stateful.keys import quick_state_keys, state_key
 from tests.support.job import Seen
 from tests.support.offline import Offline, Outcome
 
@@ -42,8 +43,8 @@ def feed(service, partitions, data):
     while unread := [number for number, records in enumerate(left) if records]:
         number, size = data.draw(st.sampled_from(unread)), data.draw(st.integers(1, 6))
         batch, left[number] = left[number][:size], left[number][size:]
-        moment = InputProgress(places, [place for place in places if left[place.partition]])
-        outcome.add(service.send(batch, partition=number, moment=moment))
+        progress = InputProgress(places, [place for place in places if left[place.partition]])
+        outcome.add(service.send(batch, partition=number, progress=progress))
     return outcome.add(service.finish())
 
 
@@ -108,19 +109,19 @@ def aggregate(**settings):
 
 @settings(max_examples=200)
 @given(PARTITIONS, WINDOWS, st.booleans(), st.data())
-def test_windows(partitions, shape, finite, data):
+def test_windows(partitions, shape, bounded, data):
     kind, length, slide = shape
     size = {"duration": f"{length}ms", "slide": f"{slide}ms"} if kind == "sliding" else f"{length}ms"
     with Offline(
-        [aggregate(window={kind: size, "time": "$.t", "grace": f"{GRACE}ms"})], finite=finite
+        [aggregate(window={kind: size, "time": "$.t", "grace": f"{GRACE}ms"})], bounded=bounded
     ) as service:
         outcome = feed(service, partitions, data)
-        assert service.plan.stores["totals"].keys == service.plan.stores["totals"].size == 0
+        assert service.keys("totals") == service.executor.tasks.size("totals")[1] == 0
     everything = [event for events in partitions for event in events]
-    counted = everything if finite else list(on_time(partitions, *shape))
+    counted = everything if bounded else list(on_time(partitions, *shape))
     assert results(outcome) == {window: totals(events) for window, events in windows(counted, *shape).items()}
-    assert len(outcome.letters) == outcome.work.counters["totals", "late"] == len(everything) - len(counted)
-    assert outcome.work.counters["totals", "held"] == len(counted)
+    assert len(outcome.letters) == outcome.result.counters["totals", "late"] == len(everything) - len(counted)
+    assert outcome.result.counters["totals", "held"] == len(counted)
 
 
 @settings(max_examples=40)
@@ -129,7 +130,7 @@ def test_totals_at_the_end_of_a_file(partitions, data):
     groups = defaultdict(list)
     for event in (event for events in partitions for event in events):
         groups[json.dumps(event["g"]), 0, 0].append(event)
-    with Offline([aggregate()], finite=True) as service:
+    with Offline([aggregate()], bounded=True) as service:
         assert results(feed(service, partitions, data)) == {
             group: totals(each) for group, each in groups.items()
         }
@@ -187,11 +188,11 @@ def test_dedupe_by_the_records_key(partitions, keep, grain, data):
         "time": "$[2]",
     }
     with Offline([step]) as service:
-        assert service.plan.stores["once"].per_partition
+        assert service.topology.steps["once"].partitioned
         if keep == "first":  # how long a forgotten key lingers must change nothing
-            service.plan.stages["once"].step.grain = grain
+            service.executor.stages["once"].step.grain = grain
         assert sorted(feed(service, records, data).values) == sorted(expected)
-        assert service.plan.stores["once"].keys == 0
+        assert service.keys("once") == 0
 
 
 @settings(max_examples=200)
@@ -212,7 +213,7 @@ def test_dedupe_across_partitions_forgets_by_each_ones_own_clock(batches):
                     periods.append((key, time, clock + 10))
                     expected.append(event)
             assert (
-                service.send(events, partition=number, moment=InputProgress(places, places)).values
+                service.send(events, partition=number, progress=InputProgress(places, places)).values
                 == expected
             )
 

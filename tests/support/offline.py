@@ -1,31 +1,34 @@
-"""Steps run in this process, with no topics, for the tests that need neither."""
+"""The test driver with short ways to declare a service, send it records and read what comes out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from tamis.batch.inputs import SourceBatch
 from tamis.dataflow.document import Document
 from tamis.dataflow.modules import Operators
 from tamis.dataflow.project import build_project
 from tamis.records import PlainMessage, TopicPartition
 from tamis.runtime.checkpoint import BatchResult
-from tamis.runtime.executor import run
-from tamis.runtime.plan import build_plan
 from tamis.runtime.resources import Resources
-from tamis.runtime.source_batch import SourceBatch
 from tamis.settings import Settings
-from tamis.steps.stateful.memory import InputProgress
+from tamis.state.watermarks import InputProgress
+from tamis.testing.clock import ManualClock
+from tamis.testing.driver import TestDriver
+from tamis.topology.planner import plan
 from tests.support.job import Seen, as_seen
 from tests.support.topics import fetched, record_batches
+
+NOW = 1_780_000_000_000
 
 
 @dataclass
 class Outcome:
-    work: BatchResult = field(default_factory=BatchResult)
+    result: BatchResult = field(default_factory=BatchResult)
 
     def sink(self, topic):
         return [
             Seen(*each)
-            for delivery in self.work.deliveries
-            if (out := delivery.output).topic == topic
+            for records in self.result.sink_batches
+            if (out := records.output).topic == topic
             for each in zip(out.values, out.keys, out.headers, out.timestamps)
         ]
 
@@ -43,77 +46,69 @@ class Outcome:
 
     @property
     def letters(self):
-        return self.work.letters
+        return self.result.dead_letters
 
     @property
     def errors(self):
         return [each.error for each in self.letters]
 
     def add(self, other):
-        self.work.deliveries += other.work.deliveries
-        self.work.letters += other.work.letters
-        self.work.counters.update(other.work.counters)
+        self.result.sink_batches += other.result.sink_batches
+        self.result.dead_letters += other.result.dead_letters
+        self.result.counters.update(other.result.counters)
         return self
 
 
-class Offline:
+def project_of(transforms, *, topics=None, top=None, functions=None, **service):
     """The service `main`, from the topic `in` to `out`. A step's `uses` may be the function itself."""
+    ends = {"sources": [{"type": "topic", "id": "in"}], "sinks": [{"type": "topic", "id": "out"}]}
+    flow = {
+        "apiVersion": "0.5.0",
+        "meta": {"name": "test"},
+        "topics": {"in": {}, "out": {}} | (topics or {}),
+        "services": {"main": ends | {"transforms": transforms} | service},
+    }
+    return build_project(Document(flow | (top or {})), Operators(functions or {}), Settings())
 
-    def __init__(
-        self, transforms, *, topics=None, top=None, functions=None, finite=False, strict=False, **service
-    ):
-        ends = {"sources": [{"type": "topic", "id": "in"}], "sinks": [{"type": "topic", "id": "out"}]}
-        flow = {
-            "apiVersion": "0.5.0",
-            "meta": {"name": "test"},
-            "topics": {"in": {}, "out": {}} | (topics or {}),
-            "services": {"main": ends | {"transforms": transforms} | service},
-        }
-        project = build_project(Document(flow | (top or {})), Operators(functions or {}), Settings())
-        self.resources = Resources(project)
-        self.plan = build_plan("main", self.resources, finite=finite, strict=strict)
-        self.offsets = {}
 
-    def __enter__(self):
-        return self
+class Offline(TestDriver):
+    """A `project_of` these steps, on a manual clock."""
 
-    def __exit__(self, *_):
-        self.resources.close()
+    def __init__(self, transforms, *, bounded=False, strict=False, observer=None, **declared):
+        project, self.clock, self.offsets = project_of(transforms, **declared), ManualClock(NOW), {}
+        topology, resources = (
+            replace(plan(project, "main"), bounded=bounded),
+            Resources(project, clock=self.clock),
+        )
+        super().__init__(topology, resources, strict=strict, observer=observer, applies_on_error=True)
+        self.executor = self.processor.executor
 
-    def send(self, records, *, partition=0, moment=None, batch_context=None, topic="in", unread=False):
+    def keys(self, step):
+        return self.executor.tasks.size(step)[0]
+
+    def send(self, records, *, partition=0, progress=None, batch_context=None, topic="in", unread=False):
         """One batch. With `unread` it comes as it does from Kafka."""
-        tp, inlet = TopicPartition(topic, partition), self.plan.inlet_for(topic)
+        tp = TopicPartition(topic, partition)
         messages = [
-            PlainMessage(each.key, each.value, each.headers, each.timestamp, offset)
-            for offset, each in enumerate(map(as_seen, records), self.offsets.get(tp, 0))
+            PlainMessage(record.key, record.value, record.headers, record.timestamp, offset)
+            for offset, record in enumerate(map(as_seen, records), self.offsets.get(tp, 0))
         ]
         parts = [(tp, messages)]
         if unread and messages:
-            parts = [(tp, each.messages) for each in fetched(tp, record_batches(messages, 200))]
-        work = run(
-            self.plan, inlet.name, SourceBatch(inlet, parts), moment=moment, batch_context=batch_context
-        )
+            parts = [(tp, chunk.messages) for chunk in fetched(tp, record_batches(messages, 200))]
+        result = self.process([SourceBatch(self.source_of(topic), parts)], progress, batch_context)
         self.offsets[tp] = self.offsets.get(tp, 0) + len(messages)
-        for store in self.plan.stores.values():
-            for table in store.tables.values():
-                table.settle()
-        return Outcome(work)
+        return Outcome(result)
 
     def finish(self):
         """The end of the input."""
-        outcome = Outcome()
-        while True:
-            outcome.add(
-                self.send(
-                    [], moment=InputProgress(list(self.offsets) or [TopicPartition("in", 0)], final=True)
-                )
-            )
-            if not any(step.behind for step in self.plan.stateful().values()):
-                return outcome
+        return self.send(
+            [], progress=InputProgress(list(self.offsets) or [TopicPartition("in", 0)], final=True)
+        )
 
 
 def through(transforms, records, **options):
     """What one batch gives."""
     with Offline(transforms, **options) as service:
         outcome = service.send(records)
-        return outcome.add(service.finish()) if options.get("finite") else outcome
+        return outcome.add(service.finish()) if options.get("bounded") else outcome

@@ -22,7 +22,7 @@ async def leftovers(project: Project, topics: Broker, named: Sequence[str]) -> t
             groups += [group] * bool(await topics.offsets(group))
             names.append(marks_topic(group))
         names += [f"{service.group}.dead-letters", progress_topic(service)]
-        names += [changelog_topic(service, str(each.name)) for each in service.steps() if each.keeps_state]
+        names += [changelog_topic(service, str(each.name)) for each in service.steps() if each.traits.state]
     return groups, [name for name in dict.fromkeys(names) if name in existing]
 
 

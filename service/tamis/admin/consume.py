@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from tamis.formats import json
 from tamis.records import Message, TopicPartition
-from tamis.runtime.dead_letters import shown
+from tamis.runtime.dead_letters.stored import shown
 from tamis.topics.contract import Broker, Span
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")

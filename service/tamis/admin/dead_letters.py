@@ -1,17 +1,17 @@
 """Reads a service's dead letters, and groups them by cause."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from tamis.batch.dead_letter import DeadLetter
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.model import Service
 from tamis.dataflow.project import Project
 from tamis.errors import RecordError, RunError
 from tamis.records import TopicPartition
-from tamis.runtime import dead_letters as letters
-from tamis.runtime.dead_letters import DeadLetter
+from tamis.runtime.dead_letters import stored as letters
 from tamis.runtime.topics.progress import read_progress
 from tamis.topics.contract import Broker
 
@@ -31,7 +31,7 @@ def replayed_key(tp: TopicPartition) -> str:
 
 async def pending(
     topics: Broker, service: Service, *, replayed_too: bool = False
-) -> AsyncIterator[tuple[TopicPartition, list[tuple[int, DeadLetter]], int]]:
+) -> AsyncGenerator[tuple[TopicPartition, list[tuple[int, DeadLetter]], int], None]:
     """The letters in a topic that have not been replayed, up to its present end, in stretches: each one's
     partition, its letters with their offsets, and the offset after it."""
     topic = str(service.dead_letters)

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from tamis.dataflow.model import Service, TopicSourceSettings
+from tamis.dataflow.model import Service
 from tamis.dataflow.project import Project
 from tamis.errors import ConfigError, suggestion
 from tamis.records import TopicPartition
@@ -25,9 +25,7 @@ class Position(NamedTuple):
 
 async def positions(project: Project, topics: Broker, service: Service) -> dict[TopicPartition, Position]:
     """For the source topics that exist. It creates none."""
-    declared = [
-        project.flow.topics[each.id] for each in service.sources if isinstance(each, TopicSourceSettings)
-    ]
+    declared = [project.flow.topics[each.id] for each in service.topic_sources]
     committed, found = await topics.offsets(str(service.group)), {}
     for name in sorted(await topics.names()):
         if any(each.matches(name) and (each.name or project.is_foreign(name)) for each in declared):

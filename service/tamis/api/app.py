@@ -11,7 +11,7 @@ from tamis.api.page import page_routes
 from tamis.api.status import status
 from tamis.api.tap import Tap
 from tamis.dataflow.project import Project
-from tamis.runtime.supervisor.local import Supervisor
+from tamis.runtime.supervisor.contract import Supervisor
 
 
 def create_app(project: Project, supervisor: Supervisor, token: str | None) -> FastAPI:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 from prometheus_client.registry import Collector
 
-from tamis.runtime.status import Report
-from tamis.runtime.supervisor.local import Supervisor
+from tamis.observe.status import Report
+from tamis.runtime.supervisor.contract import Supervisor
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
@@ -79,7 +79,7 @@ METRICS = (
     Declared("tamis_state_keys", "gauge", STEP, "Keys held in state", _of_state("keys")),
     Declared("tamis_state_bytes", "gauge", STEP, "Memory that they take", _of_state("bytes")),
     Declared(
-        "tamis_state_clock_seconds", "gauge", STEP, "The step's event time", _of_state("clock_ms", 1e-3)
+        "tamis_state_clock_seconds", "gauge", STEP, "The step's event time", _of_state("watermark_ms", 1e-3)
     ),
 )
 COMMIT_SECONDS = "tamis_commit_seconds", "Time taken by commits"

@@ -12,7 +12,7 @@ import uvicorn
 from tamis.api.app import create_app
 from tamis.dataflow.project import Project
 from tamis.errors import RunError
-from tamis.runtime.supervisor.local import Supervisor
+from tamis.runtime.supervisor.contract import Supervisor
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,14 @@
 
 from typing import Any
 
-from tamis.dataflow.model import SinkSettings, SourceSettings, TopicSinkSettings, TopicSourceSettings
+from tamis.connectors.reader import SourceSettings
+from tamis.connectors.sink import SinkSettings
+from tamis.connectors.topic import TopicSinkSettings, TopicSourceSettings
 from tamis.dataflow.project import Project
-from tamis.runtime.executor import TOMBSTONES
-from tamis.runtime.plan import end_names
-from tamis.runtime.status import Report
+from tamis.observe.counters import TOMBSTONES
+from tamis.observe.status import Report
 from tamis.steps.base import Operator
+from tamis.topology.planner import end_names
 
 
 def status(project: Project, reports: dict[str, Report]) -> dict[str, Any]:
@@ -56,7 +58,7 @@ def _step(operator: Operator, report: Report) -> dict[str, Any]:
     step: dict[str, Any] = {"name": name, "operator": operator.operator}
     step |= {what: counters[name, what] for what in ("in", "out", "dropped", "failed", "not_boolean")}
     step["seconds"] = round(counters[name, "ns"] / 1e9, 3)
-    if operator.keeps_state:
+    if operator.traits.state:
         step |= {what: counters[name, what] for what in ("held", "released", "late")}
         keys, size, clock = report.state.get(name, (0, 0, None))
         step["state"] = {"keys": keys, "bytes": size, "clock": clock}

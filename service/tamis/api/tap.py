@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from tamis.runtime.sampler import Sample
-from tamis.runtime.supervisor.local import Supervisor
+from tamis.observe.sampler import Sample
+from tamis.runtime.supervisor.contract import Supervisor
 
 KEPT = 20
 """The newest samples of one fate at one step."""

@@ -2,15 +2,15 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tamis.batch.record_batch import RecordBatch
 from tamis.batch.signals import BatchContext
 from tamis.errors import RecordError, Unavailable
 from tamis.formats import json, quick_json
-from tamis.formats.converters import JSON, KEPT, KEY, Converter
+from tamis.formats.converters import JSON, KEPT, Converter
 from tamis.records import TOMBSTONE, Message, PlainMessage, Sieve, TopicPartition
 
 Failures = dict[int, BaseException]
@@ -22,25 +22,6 @@ class Failure(NamedTuple):
     row: int
     step: str
     error: BaseException
-
-
-@dataclass(slots=True)
-class RecordBatch:
-    """Records as they were at a fork. Nothing changes them, so they serve every branch and dead letter.
-
-    A payload of None is a tombstone. `source` names the source that read them, for its decoding errors.
-    """
-
-    messages: Sequence[Message]
-    payloads: Sequence[Any]
-    partitions: Sequence[TopicPartition]
-    converter: Converter = JSON
-    keys: Converter = KEY
-    source: str = ""
-    original: bool = False
-    """The payloads are the source's own bytes."""
-    verified: bool = True
-    """They are known to decode."""
 
 
 Read = Callable[[Sieve], "Batch"]
@@ -162,7 +143,7 @@ class Batch:
         self.verified = True
         return parts
 
-    def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    def try_map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Apply a function to one item per record. The records for which it raises RecordError fail."""
         results, failures = attempt(function, items)
         self.fail(failures)
@@ -241,7 +222,7 @@ class Batch:
         values = self.values()
         if self.payloads is not None and None in self.payloads:
             pairs = list(zip(values, self.payloads))
-            return self.each(lambda pair: None if pair[1] is None else converter.encode(pair[0]), pairs)
+            return self.try_map(lambda pair: None if pair[1] is None else converter.encode(pair[0]), pairs)
         payloads, failures = _attempt_all(converter.encode_all, converter.encode, values)
         self.fail(failures)
         return payloads

@@ -60,7 +60,7 @@ def replay(dataflow: Path | None, service: str | None) -> None:
     from tamis.runtime.topics.manager import TopicManager
 
     project = project_from(dataflow)
-    names = [name for name, each in project.services(service).items() if service or not each.is_finite]
+    names = [name for name, each in project.services(service).items() if service or not each.is_bounded]
 
     async def replay_all(topics: "Broker") -> None:
         for name in names or project.services():

@@ -102,12 +102,13 @@ def _explain_lines(
             resources = stack.enter_context(closing(Live(project.settings))).resources(project, service)
         else:
             resources = offline_resources(project)
-        explainer = Explainer(stack.enter_context(closing(resources)), service)
-        if source is None and len(explainer.driver.plan.inlets) > 1:
+        explainer = Explainer(resources, service)
+        stack.enter_context(explainer.driver)
+        if source is None and len(explainer.driver.topology.sources) > 1:
             raise ConfigError(f"the service {service} has several sources; name one with --source")
-        inlet, tp = explainer.driver.source(source)
+        node, tp = explainer.driver.source(source)
         for number, key, value in records:
-            yield from explainer.line(inlet, tp, PlainMessage(key, value, pairs, now_ms(), number))
+            yield from explainer.line(node, tp, PlainMessage(key, value, pairs, now_ms(), number))
         yield from explainer.end()
 
 
@@ -136,11 +137,11 @@ def _explain_stored(project: "Project", only: str | None, at: Sequence[str], all
         _allow(allowed, [name for each in services.values() for name in functions_in(project, each)])
         for name in services:
             yield from [f"service {name}"] * (len(services) > 1)
-            with closing(live.resources(project, name)) as resources:
-                explainer = Explainer(resources, name)
+            explainer = Explainer(live.resources(project, name), name)
+            with explainer.driver:
                 yield from (line for record in records for line in explainer.stored(*record))
                 yield from explainer.end()
-                if explainer.driver.plan.stores:
+                if explainer.driver.topology.stateful_steps:
                     yield "State started empty here; the service's own may decide otherwise."
 
 

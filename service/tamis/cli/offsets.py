@@ -78,5 +78,5 @@ def reset(
         return [[*tp, "-" if at.committed is None else at.committed, new[tp]] for tp, at in old.items()]
 
     echo_table(["TOPIC", "PARTITION", "FROM", "TO"], with_broker(project.settings, move))
-    if stateful := [f"--reset-state {each.name}" for each in chosen.steps() if each.keeps_state]:
+    if stateful := [f"--reset-state {each.name}" for each in chosen.steps() if each.traits.state]:
         click.echo(f"The state has not moved. To start it afresh too: tamis run {' '.join(stateful)}")

@@ -45,7 +45,7 @@ def run(
     """
     from tamis.launch import Options, launch
     from tamis.logs import last_words
-    from tamis.runtime.files.run import TooManyDeadLetters
+    from tamis.runtime.bounded_run import TooManyDeadLetters
 
     options = Options(service, until_idle, reset_state, ui, max_dead_letters, again)
     try:

@@ -3,16 +3,11 @@
 from collections.abc import Iterator
 from os.path import normpath
 
+from tamis.connectors.files.connector import FileSinkSettings, FileSourceSettings
+from tamis.connectors.topic import TopicSinkSettings, TopicSourceSettings
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.document import Route
-from tamis.dataflow.model import (
-    Dataflow,
-    FileSinkSettings,
-    FileSourceSettings,
-    Service,
-    TopicSinkSettings,
-    TopicSourceSettings,
-)
+from tamis.dataflow.model import Dataflow, Service
 from tamis.dataflow.serdes import SerdeResolver, named_types
 from tamis.errors import ConfigError
 from tamis.topics.rules import is_topic_name
@@ -66,22 +61,20 @@ def _steps(service: Service) -> Faults:
             if step.name and step.name in names:
                 yield (*route, index, "name"), f"another step of this service is called {step.name}"
             names.add(step.name)
-            if step.keeps_state and not service.is_finite:
+            if (state := step.traits.state) and not service.is_bounded:
                 if not step.name:
                     yield (
                         (*route, index),
                         "a step with state needs a `name`, under which that state is stored",
                     )
-                try:
-                    step.check_on_topic()
-                except ValueError as error:
-                    yield (*route, index), str(error)
+                if state.needs_bounded_input:
+                    yield (*route, index), state.needs_bounded_input
 
 
 def _sources(flow: Dataflow, service: Service) -> Faults:
     seen = set()
     for index, source in enumerate(service.sources):
-        if not isinstance(source, TopicSourceSettings) and not service.is_finite:
+        if not isinstance(source, TopicSourceSettings) and not service.is_bounded:
             yield ("sources", index), "a service reads topics, or files and queries, but not both; use two"
         if isinstance(source, TopicSourceSettings | FileSourceSettings):
             name = (
@@ -95,7 +88,7 @@ def _sources(flow: Dataflow, service: Service) -> Faults:
 
 
 def _sinks(flow: Dataflow, service: Service) -> Faults:
-    read = [flow.topics[each.id].name for each in service.sources if isinstance(each, TopicSourceSettings)]
+    read = [flow.topics[each.id].name for each in service.topic_sources]
     for index, sink in enumerate(service.sinks):
         if isinstance(sink, TopicSinkSettings):
             topic = flow.topics[sink.id]
@@ -106,7 +99,7 @@ def _sinks(flow: Dataflow, service: Service) -> Faults:
                     ("sinks", index),
                     f"this service reads {looped[0]}, so its records would go round for ever",
                 )
-        elif not service.is_finite:
+        elif not service.is_bounded:
             try:
                 sink.check_appendable()
             except ConfigError as error:
@@ -144,15 +137,10 @@ def _internal(flow: Dataflow, service: Service) -> Faults:
         )
     elif not letters or not (is_path(letters) or is_topic_name(letters)):
         yield ("dead_letters",), "`dead_letters` should be one topic's name, or a path"
-    elif any(
-        isinstance(each, TopicSinkSettings) and flow.topics[each.id].name == letters for each in service.sinks
-    ):
+    elif any(flow.topics[each.id].name == letters for each in service.topic_sinks):
         yield (
             ("dead_letters",),
             f"{letters} is a sink of this service, so failed records would land among the good",
         )
-    elif any(
-        isinstance(each, TopicSourceSettings) and flow.topics[each.id].name == letters
-        for each in service.sources
-    ):
+    elif any(flow.topics[each.id].name == letters for each in service.topic_sources):
         yield ("dead_letters",), f"this service reads {letters}, so its failures would go round for ever"

@@ -3,7 +3,9 @@
 from collections import Counter
 from typing import TypeVar
 
-from tamis.dataflow.model import Dataflow, Service, SinkSettings, SourceSettings
+from tamis.connectors.reader import SourceSettings
+from tamis.connectors.sink import SinkSettings
+from tamis.dataflow.model import Dataflow, Service
 from tamis.steps.base import Operator
 
 End = TypeVar("End", bound=SourceSettings | SinkSettings)
@@ -29,7 +31,7 @@ def _service(flow: Dataflow, name: str, service: Service) -> Service:
     if letters in flow.topics:
         letters = flow.topics[letters].name
     elif letters is None:
-        letters = f"{name}.dead-letters.jsonl" if service.is_finite else f"{group}.dead-letters"
+        letters = f"{name}.dead-letters.jsonl" if service.is_bounded else f"{group}.dead-letters"
     names = _Names(service)
     return service.model_copy(
         update={
@@ -59,7 +61,8 @@ class _Names:
         self.position += 1
         if step.name:
             return step.name
-        name = base = step.default_name or f"{step.operator}-{self.position}"
+        function = step.traits.function or ""
+        name = base = function if function.isidentifier() else f"{step.operator}-{self.position}"
         while self.taken[name]:
             self.taken[base] += 1
             name = f"{base}-{self.taken[base]}"

@@ -4,31 +4,22 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from tamis.connectors import settings
-from tamis.declarations import Duration, Model, parsed_by, scope_of
-from tamis.errors import suggestion
-from tamis.functions.settings import Calling, Retries, decorator_settings, find_function
-from tamis.functions.signature import Function
-
-
-class FileLookup(settings.FileLookup, Model):
-    """A file whose rows are held in memory."""
-
-
-class SqlLookup(settings.SqlLookup, Model):
-    """A table or a query that is asked once per batch."""
+from tamis.connectors.files.connector import FileLookupSettings
+from tamis.connectors.settings import Names
+from tamis.connectors.sql.connector import SqlLookupSettings
+from tamis.connectors.topic import declared_topic
+from tamis.declarations import Duration, Model, scope_of
+from tamis.functions.settings import Calling, Retries, Uses, decorator_settings
 
 
 def _one_topic(topic: str, info: ValidationInfo) -> str:
-    topics = scope_of(info).topics
-    if topic not in topics:
-        raise ValueError(f"no topic {topic!r} under `topics`{suggestion(topic, topics)}")
-    if isinstance(topics[topic], dict) and topics[topic].get("pattern"):
+    declared = scope_of(info).topics[declared_topic(topic, info)]
+    if isinstance(declared, dict) and declared.get("pattern"):
         raise ValueError(f"a lookup reads one topic, and {topic} has a `pattern`")
     return topic
 
 
-class TopicLookup(Model):
+class TopicLookupSettings(Model):
     """A topic's latest value for each key, loaded before processing starts and kept current in memory.
 
     A join may name a field of the values, or `key` for the records' own key.
@@ -38,15 +29,15 @@ class TopicLookup(Model):
     id: Annotated[str, AfterValidator(_one_topic)] = Field(description="Its id under `topics`")
 
 
-class FunctionLookup(Model):
+class FunctionLookupSettings(Model):
     """A function, plain or async, that takes a list of distinct keys and returns a list of rows.
 
     A key is one value, or a tuple in the order of `on`. Each row holds the columns that `on` names.
     """
 
     type: Literal["function"] = Field(description="A Python function")
-    uses: Annotated[Function, *parsed_by(find_function)] = Field(description="Its name in `operators/`")
-    columns: settings.Names | None = Field(
+    uses: Uses = Field(description="Its name in `operators/`")
+    columns: Names | None = Field(
         None, description="The columns to add, null where nothing matches. Default: those of each row"
     )
     concurrency: int = Field(
@@ -69,4 +60,7 @@ class FunctionLookup(Model):
         return self
 
 
-Lookup = Annotated[FileLookup | SqlLookup | TopicLookup | FunctionLookup, Field(discriminator="type")]
+LookupSettings = Annotated[
+    FileLookupSettings | SqlLookupSettings | TopicLookupSettings | FunctionLookupSettings,
+    Field(discriminator="type"),
+]

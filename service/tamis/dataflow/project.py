@@ -10,7 +10,7 @@ from tamis import secrets
 from tamis.dataflow.checks import faults
 from tamis.dataflow.defaults import with_defaults
 from tamis.dataflow.document import Document, read_document
-from tamis.dataflow.model import Dataflow, Service, TopicSinkSettings
+from tamis.dataflow.model import Dataflow, Service
 from tamis.dataflow.modules import Operators, load_operators
 from tamis.dataflow.problems import validate
 from tamis.dataflow.serdes import SerdeResolver, named_types
@@ -63,10 +63,7 @@ class Project:
         return not topic.startswith("__") and not any(
             topic == service.dead_letters
             or (topic.startswith(f"{service.group}.") and topic.endswith(INTERNAL_ENDINGS))
-            or any(
-                isinstance(each, TopicSinkSettings) and self.flow.topics[each.id].matches(topic)
-                for each in service.sinks
-            )
+            or any(self.flow.topics[each.id].matches(topic) for each in service.topic_sinks)
             for service in self.flow.services.values()
         )
 

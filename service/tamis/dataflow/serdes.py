@@ -3,18 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from tamis.dataflow.model import (
-    Dataflow,
-    FileSourceSettings,
-    Service,
-    SinkSettings,
-    SourceSettings,
-    TopicSinkSettings,
-    TopicSourceSettings,
-)
+from tamis.connectors.reader import SourceSettings
+from tamis.connectors.sink import SinkSettings
+from tamis.connectors.topic import TopicSinkSettings, TopicSourceSettings
+from tamis.dataflow.model import Dataflow, Service
 from tamis.dataflow.topics import Part
 from tamis.dataflow.types import Shapes, Type
 from tamis.formats.converters import BYTES, JSON, TEXT, Binary, Converter, Json
+from tamis.formats.registry import installed_formats
 from tamis.formats.shapes import Primitive
 from tamis.settings import Settings
 from tamis.steps.base import Operator
@@ -67,8 +63,8 @@ class SerdeResolver:
         subject = (part and part.subject) or (name and f"{name}-{role}")
         if part and part.type:
             raise ValueError("the converter `avro` takes its schema from the registry; remove `type`")
-        sinks = (sink for service in self.flow.services.values() for sink in service.sinks)
-        if not subject and any(isinstance(each, TopicSinkSettings) and each.id == topic for each in sinks):
+        sinks = (sink for service in self.flow.services.values() for sink in service.topic_sinks)
+        if not subject and any(each.id == topic for each in sinks):
             raise ValueError("to write Avro to a `pattern` of topics, name their `subject`")
         from tamis.formats.avro.client import Client
         from tamis.formats.avro.converter import Avro
@@ -81,16 +77,19 @@ class SerdeResolver:
 
     def require_registry(self, service: Service) -> None:
         """Raises ConfigError now, not at the first record, if the service has Avro topics and no registry."""
-        for end in (*service.sources, *service.sinks):
-            if isinstance(end, TopicSourceSettings | TopicSinkSettings):
-                self.key(end.id)
-                self.declared_value(end.id)
+        for end in [*service.topic_sources, *service.topic_sinks]:
+            self.key(end.id)
+            self.declared_value(end.id)
         if self._registry:
             self._registry.client.require_url()
 
     def _declared(self, part: Part | None, name: str | None) -> Converter | None:
         if part and part.subject:
             raise ValueError("`subject` goes with `converter: avro`")
+        if name in installed_formats():
+            if part and part.type:
+                raise ValueError(f"the converter `{name}` takes no `type`")
+            return installed_formats()[name]
         shape = self.shapes.of(part) if part and part.type else None
         primitive = shape.name if isinstance(shape, Primitive) else None
         if name == "json" or (name is None and shape and primitive not in ("string", "bytes")):
@@ -101,7 +100,7 @@ class SerdeResolver:
 
     def source(self, service: Service, source: SourceSettings) -> Converter:
         if not isinstance(source, TopicSourceSettings):
-            return TEXT if isinstance(source, FileSourceSettings) and source.file_format == "lines" else JSON
+            return TEXT if source.is_text else JSON
         if declared := self.declared_value(source.id):
             return declared
         wanted = _first_takes(service, source)
@@ -111,7 +110,7 @@ class SerdeResolver:
 
     def sink(self, service: Service, sink: SinkSettings) -> Converter:
         if not isinstance(sink, TopicSinkSettings):
-            return TEXT if sink.type == "file" and sink.file_format == "lines" else JSON
+            return TEXT if sink.is_text else JSON
         if declared := self.declared_value(sink.id):
             return declared
         from_raw = any(self.source(service, each) in (TEXT, BYTES) for each in service.sources)
@@ -124,26 +123,26 @@ class SerdeResolver:
 
     def _written_as_text(self, topic: str) -> bool:
         return any(
-            isinstance(sink, TopicSinkSettings) and sink.id == topic and _last_gives(service, sink)
+            sink.id == topic and _last_gives(service, sink)
             for service in self.flow.services.values()
-            for sink in service.sinks
+            for sink in service.topic_sinks
         )
 
     def _read_as_text(self, topic: str) -> bool:
         return any(
-            isinstance(source, TopicSourceSettings) and source.id == topic and _first_takes(service, source)
+            source.id == topic and _first_takes(service, source)
             for service in self.flow.services.values()
-            for source in service.sources
+            for source in service.topic_sources
         )
 
 
 def _first_takes(service: Service, source: SourceSettings) -> type | None:
     shared: Sequence[Operator] = [*source.transforms, *service.transforms]
     firsts = shared[:1] or [sink.transforms[0] for sink in service.sinks if sink.transforms]
-    kinds = {step.takes for step in firsts}
+    kinds = {step.traits.takes for step in firsts}
     return None if not kinds or None in kinds else bytes if bytes in kinds else str
 
 
 def _last_gives(service: Service, sink: SinkSettings) -> type | None:
     steps = [*service.sources[0].transforms, *service.transforms, *sink.transforms]
-    return next((step.gives for step in reversed(steps) if step.changes_value), None)
+    return next((step.traits.gives for step in reversed(steps) if step.traits.changes_value), None)

@@ -1,15 +1,19 @@
 """What a dataflow says about a topic."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tamis.dataflow.types import Type
-from tamis.declarations import Model
+from tamis.declarations import Model, PythonType
+from tamis.formats.registry import BUILT_IN_FORMATS, installed_formats
 from tamis.topics.contract import Start
 from tamis.topics.rules import is_topic_name
 
-ConverterName = Literal["raw", "json", "avro"]
+if TYPE_CHECKING:
+    ConverterName = str
+else:
+    ConverterName = Annotated[Literal[*BUILT_IN_FORMATS, *installed_formats()], PythonType("str")]
 
 
 def _topic_name(name: str) -> str:
@@ -34,7 +38,11 @@ def _quiet(options: Any) -> Any:
 
 
 TopicName = Annotated[str, AfterValidator(_topic_name)]
-_ConfigValue = Annotated[str, BeforeValidator(lambda each: str(each).lower() if type(each) is bool else each)]
+_ConfigValue = Annotated[
+    str,
+    BeforeValidator(lambda each: str(each).lower() if type(each) is bool else each),
+    PythonType("str | int"),
+]
 
 
 class StartingOffset(Model):
@@ -81,8 +89,10 @@ class Topic(Model):
     config: dict[str, _ConfigValue] = Field(
         {}, description="Kafka's topic settings, for when tamis creates it"
     )
-    schema_: Schema = Field(default_factory=Schema, alias="schema")
-    consumer: Consumer = Field(default_factory=Consumer)
+    schema_: Annotated[Schema, PythonType("Mapping[str, Any]")] = Field(
+        default_factory=Schema, alias="schema"
+    )
+    consumer: Annotated[Consumer, PythonType("Mapping[str, Any]")] = Field(default_factory=Consumer)
 
     @model_validator(mode="after")
     def _name_or_pattern(self) -> Self:

@@ -1,15 +1,16 @@
 """`tamis test`: runs a case, and says how the outcome differs from what it expects."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.metadata import new_headers
 from tamis.batch.signals import PausePartition
 from tamis.connectors.index import KeyedIndex
-from tamis.dataflow.lookups import TopicLookup
+from tamis.dataflow.lookups import TopicLookupSettings
 from tamis.dataflow.project import Project
 from tamis.diagnose.cases import Case, Given, Written
 from tamis.diagnose.changes import ABSENT, Change, differences, first_lines, header_texts, shown, shown_record
@@ -21,13 +22,12 @@ from tamis.formats import json
 from tamis.formats.converters import BYTES, Converter
 from tamis.formats.values.keys import Key
 from tamis.records import TOMBSTONE, PlainMessage, Record
-from tamis.runtime.dead_letters import DeadLetter
-from tamis.runtime.plan import SourceNode
 from tamis.runtime.topic_lookup import OWN_KEY
 from tamis.steps.calling.stateless import EDITED
-from tamis.steps.join import Join
 from tamis.testing.driver import Outcome, TestDriver, offline_resources
 from tamis.testing.results import RawText, Result, written
+from tamis.topology.graph import SourceNode
+from tamis.topology.planner import plan
 
 
 class _StandIn(KeyedIndex):
@@ -49,8 +49,8 @@ class _StandIn(KeyedIndex):
 def _with_lookups(project: Project, case: Case) -> Project:
     declared = project.flow.lookups
     for step in project.flow.services[str(case.service)].steps():
-        name = step.lookup if isinstance(step, Join) else ""
-        if isinstance(declared.get(name), TopicLookup) and name not in case.lookups:
+        name = step.traits.lookup or ""
+        if isinstance(declared.get(name), TopicLookupSettings) and name not in case.lookups:
             raise ConfigError(f"a test has no topics, so the case needs `lookups: {{{name}: [ROW, ...]}}`")
     own = {name: _StandIn(name, rows) for name, rows in case.lookups.items()}
     return replace(project, flow=project.flow.model_copy(update={"lookups": declared | own}))
@@ -60,8 +60,9 @@ def run_case(project: Project, case: Case) -> list[str]:
     """Lines that say what is wrong; none if the case passes. Its state and resources are its own."""
     tracer, now = Tracer(), now_ms() if case.now is None else case.now
     try:
-        with closing(offline_resources(_with_lookups(project, case))) as resources, frozen(now, 0):
-            driver = TestDriver(resources, str(case.service), strict=True, observer=tracer)
+        resources = offline_resources(_with_lookups(project, case))
+        topology = plan(resources.project, str(case.service))
+        with frozen(now, 0), TestDriver(topology, resources, strict=True, observer=tracer) as driver:
             outcome = _send(driver, case.given, now)
             sinks = list(_sink_faults(case, outcome.results, project))
             lines = [*sinks, *_failure_faults(case, outcome.failures, driver, always=bool(sinks))]
@@ -76,19 +77,19 @@ def _send(driver: TestDriver, given: Sequence[Given], now: int) -> Outcome:
     """One at a time, so that the outcome cannot depend on how batches fall."""
     ways, outcome = [driver.source(each.source) for each in given], Outcome()
     driver.partitions.update(tp for _, tp in ways)
-    for offset, (record, (inlet, tp)) in enumerate(zip(given, ways)):
-        outcome.add(driver.send_written(inlet, tp, [_message(record, inlet, offset, now)]))
+    for offset, (record, (node, tp)) in enumerate(zip(given, ways)):
+        outcome.add(driver.send_written(node, tp, [_message(record, node, offset, now)]))
     return outcome.add(driver.finish())
 
 
-def _message(record: Given, inlet: SourceNode, offset: int, now: int) -> PlainMessage:
+def _message(record: Given, node: SourceNode, offset: int, now: int) -> PlainMessage:
     pairs = [
         (name, each) for name, all in record.headers.items() for each in (all if type(all) is list else [all])
     ]
     try:
-        value = _encoded(record.value, inlet.converter) if record.raw is None else BYTES.encode(record.raw)
+        value = _encoded(record.value, node.converter) if record.raw is None else BYTES.encode(record.raw)
         key, timestamp = (
-            _encoded(record.key, inlet.keys),
+            _encoded(record.key, node.keys),
             now if record.timestamp is None else record.timestamp,
         )
         return PlainMessage(key, value, new_headers(pairs), timestamp, offset)
@@ -189,9 +190,9 @@ def _failure_faults(
     case: Case, failures: Sequence[DeadLetter], driver: TestDriver, *, always: bool
 ) -> list[str]:
     """A filter that edits, or a service that stops, fails the case whatever `dead_letters` says."""
-    dead = sum(driver.policy(each.step) == "dead-letter" for each in failures)
+    dead = sum(driver.on_error[each.step] == "dead-letter" for each in failures)
     lines = [] if dead == case.dead_letters else [f"dead letters: expected {case.dead_letters}, got {dead}"]
-    if any(driver.policy(each.step) == "stop" for each in failures):
+    if any(driver.on_error[each.step] == "stop" for each in failures):
         lines.append("the service would stop, as `on_error` says")
     if lines or always or any(each.error == EDITED for each in failures):
         lines += first_lines(

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
+from tamis.connectors.topic import TopicSinkSettings, TopicSourceSettings
 from tamis.dataflow.document import Document, Route, read_document
-from tamis.dataflow.model import Service, TopicSinkSettings, TopicSourceSettings, label_of
+from tamis.dataflow.model import Service
 from tamis.dataflow.problems import validate
 from tamis.dataflow.project import Project
 from tamis.declarations import Model, Scope
 from tamis.errors import ConfigError, RecordError, suggestion
-from tamis.steps.stateful.clock import instant
+from tamis.steps.stateful.event_time import instant
 
 _MARKS = {"$value", "$raw", "$key", "$headers", "$timestamp", "$source"}
 
@@ -124,7 +125,7 @@ def _faults(
 
 def _unknown(name: str, kind: str, service: Service, project: Project) -> str | None:
     ends = service.sources if kind == "source" else service.sinks
-    labels = list(dict.fromkeys(map(label_of, ends)))
+    labels = list(dict.fromkeys(end.label for end in ends))
     topics = [
         project.flow.topics[each.id]
         for each in ends

@@ -3,26 +3,25 @@
 import random
 import zlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.signals import PausePartition
 from tamis.dataflow.model import Service
 from tamis.diagnose.changes import Change, differences, first_lines, record_changes, shown, shown_record
 from tamis.diagnose.live import Input
 from tamis.diagnose.trace import Event, Passage, Tracer
-from tamis.errors import RecordError
 from tamis.expression import frozen
 from tamis.formats.converters import JSON, KEY
 from tamis.records import TOMBSTONE, Record, TopicPartition
-from tamis.runtime.dead_letters import DeadLetter
 from tamis.runtime.resources import Resources
-from tamis.steps.calling.operator import FunctionOperator
 from tamis.testing.driver import Outcome, TestDriver
 from tamis.testing.results import RawText, read
+from tamis.topology.planner import plan
 
 KINDS = ("newly dropped", "newly kept", "changed", "newly failing", "no longer failing")
 _CONCURRENT_BATCH = 200
@@ -46,10 +45,9 @@ Fixed = Callable[[], AbstractContextManager[None]]
 def rehearse(resources: Resources, service: str, inputs: Sequence[Input], now: int) -> Fates:
     """Closes the toolbox. Each record gets dice of its own, so a new filter shifts no other record's throws."""
     tracer, fates = Tracer(), Fates()
-    with closing(resources):
-        driver = TestDriver(resources, service, strict=False, observer=tracer)
+    with TestDriver(plan(resources.project, service), resources, observer=tracer) as driver:
         driver.partitions.update(each.tp for each in inputs)
-        for batch in _batches(inputs, driver.plan.service):
+        for batch in _batches(inputs, driver.topology.service):
             fates |= {(each.tp, each.message.offset): Fate(_title(each, driver)) for each in batch}
             fixed = partial(_fixed, now, f"{batch[0].tp}:{batch[0].message.offset}")
             with fixed():
@@ -61,8 +59,7 @@ def rehearse(resources: Resources, service: str, inputs: Sequence[Input], now: i
 
 def _batches(inputs: Sequence[Input], service: Service) -> Iterator[list[Input]]:
     """Single records, unless a function is made for many at once. The clock has no say in the sizes."""
-    callings = [step.calling for step in service.steps() if isinstance(step, FunctionOperator)]
-    size = _CONCURRENT_BATCH if any(each.batch or each.concurrency > 1 for each in callings) else 1
+    size = _CONCURRENT_BATCH if any(step.traits.takes_many_at_once for step in service.steps()) else 1
     for (_, is_faulty), same in groupby(inputs, lambda each: (each.tp, bool(each.fault))):
         run, step = list(same), 1 if is_faulty else size
         yield from (run[start : start + step] for start in range(0, len(run), step))
@@ -75,22 +72,22 @@ def _fixed(now: int, name: str) -> AbstractContextManager[None]:
 
 def _send(driver: TestDriver, batch: Sequence[Input]) -> Outcome:
     (tp, first, fault), messages = batch[0], [each.message for each in batch]
-    inlet = driver.inlet_of(tp.topic)
-    assert inlet
+    node = driver.source_of(tp.topic)
+    assert node
     if fault:
-        return driver.refuse(inlet, tp, first, RecordError(fault))
+        return driver.refuse(node, tp, first, fault)
     try:
-        return driver.send(inlet, tp, messages)
+        return driver.send(node, tp, messages)
     except PausePartition:
-        return driver.send_patiently(inlet, tp, messages)
+        return driver.send_all(node, tp, messages)
 
 
 def _title(given: Input, driver: TestDriver) -> str:
     tp, message, _ = given
-    inlet = driver.inlet_of(tp.topic)
-    assert inlet
-    value = TOMBSTONE if message.value is None else read(message.value, inlet.converter)
-    return f"{tp if inlet.topic else tp.topic}:{message.offset} {shown(value)}"
+    node = driver.source_of(tp.topic)
+    assert node
+    value = TOMBSTONE if message.value is None else read(message.value, node.converter)
+    return f"{tp if node.topic else tp.topic}:{message.offset} {shown(value)}"
 
 
 def _note(fates: Fates, outcome: Outcome, events: Sequence[Event], fixed: Fixed) -> None:

@@ -5,20 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from tamis.batch.signals import PausePartition
-from tamis.dataflow.model import label_of
 from tamis.diagnose.changes import first_lines, header_texts, record_changes, shown, shown_record
 from tamis.diagnose.trace import Event, Failed, Passage, TombstonesDropped, Tracer
 from tamis.durations import now_ms
 from tamis.expression import frozen
 from tamis.formats.converters import KEY
 from tamis.records import TOMBSTONE, Message, PlainMessage, Record, TopicPartition
-from tamis.runtime.plan import SourceNode
 from tamis.runtime.resources import Resources
-from tamis.steps.aggregate import Aggregate
-from tamis.steps.dedupe import Dedupe
-from tamis.steps.filter import Filter
 from tamis.testing.driver import Outcome, TestDriver
 from tamis.testing.results import Result, read
+from tamis.topology.graph import SourceNode
+from tamis.topology.planner import plan
 
 _FATES = {
     "dead-letter": "it becomes a dead letter",
@@ -38,21 +35,23 @@ class Explainer:
 
     def __init__(self, resources: Resources, service: str) -> None:
         self._tracer = Tracer()
-        self.driver = TestDriver(resources, service, strict=True, observer=self._tracer)
+        self.driver = TestDriver(
+            plan(resources.project, service), resources, strict=True, observer=self._tracer
+        )
         self._sinks = {
-            step.name: label_of(sink) for sink in self.driver.plan.service.sinks for step in sink.transforms
+            step.name: sink.label for sink in self.driver.topology.service.sinks for step in sink.transforms
         }
 
-    def line(self, inlet: SourceNode, tp: TopicPartition, message: PlainMessage) -> list[str]:
+    def line(self, node: SourceNode, tp: TopicPartition, message: PlainMessage) -> list[str]:
         """A record that the user wrote. Its offset is its line's number."""
-        title = f"line {message.offset}: {_shown_input(inlet, message)}"
-        return [title, *self._story(lambda: self.driver.send_written(inlet, tp, [message]))]
+        title = f"line {message.offset}: {_shown_input(node, message)}"
+        return [title, *self._story(lambda: self.driver.send_written(node, tp, [message]))]
 
     def stored(self, tp: TopicPartition, message: Message) -> list[str]:
-        inlet = self.driver.inlet_of(tp.topic)
-        assert inlet
-        title = f"{tp}:{message.offset}: {_shown_input(inlet, message)}"
-        return [title, *self._story(lambda: self.driver.send(inlet, tp, [message]))]
+        node = self.driver.source_of(tp.topic)
+        assert node
+        title = f"{tp}:{message.offset}: {_shown_input(node, message)}"
+        return [title, *self._story(lambda: self.driver.send(node, tp, [message]))]
 
     def end(self) -> list[str]:
         """What still comes out of state, if anything."""
@@ -84,7 +83,7 @@ class Explainer:
         elif isinstance(event, Failed):
             which = f" on {shown(event.record.value)}" if event.record else ""
             where = f" at {event.raised_at}" if event.raised_at else ""
-            fate = _FATES[self.driver.policy(event.step)]
+            fate = _FATES[self.driver.on_error[event.step]]
             yield _Row(self._label(event.step), f"failed{which}{where}: {event.error}", [fate])
         else:
             verdict, details = _verdict(event)
@@ -95,27 +94,24 @@ class Explainer:
         return f"{step} (for {self._sinks[step]})" if step in self._sinks else step
 
     def _no_tombstones(self) -> str:
-        if self.driver.plan.service.tombstones == "drop":
+        if self.driver.topology.service.tombstones == "drop":
             return "the service says `tombstones: drop`"
         return "past this step it could delete the wrong record; see the service's `tombstones`"
 
 
 def _verdict(passage: Passage) -> tuple[str, Sequence[object]]:
-    operator, outputs = passage.stage.operator, passage.outputs
+    traits, outputs = passage.stage.operator.traits, passage.outputs
     if passage.bypassed:
         return "skipped: tombstones go past the steps", []
-    if passage.is_held and isinstance(operator, Dedupe):
-        key = operator.key.text.strip()
-        return f"held: the {operator.keep} record with the same `{key}` goes on when its period ends", []
     if not outputs:
         return f"{'held' if passage.is_held else 'dropped'}: {passage.why()}", []
-    if len(outputs) > 1 or isinstance(operator, Aggregate):
+    if len(outputs) > 1 or (traits.state and traits.state.aggregates):
         return f"gave {len(outputs):,} record{'s' * (len(outputs) > 1)}", list(map(shown_record, outputs))
     if changes := record_changes(passage.record, outputs[0]):
         return "changed", changes
-    if isinstance(operator, Filter) and operator.expression:
-        return f"passed: {passage.why()}", []
-    return "changed nothing" if operator.changes_value else "passed", []
+    if reason := passage.stage.step.why_passed(passage.given):
+        return f"passed: {reason}", []
+    return "changed nothing" if traits.changes_value else "passed", []
 
 
 def _table(rows: Sequence[_Row]) -> list[str]:
@@ -127,6 +123,6 @@ def _table(rows: Sequence[_Row]) -> list[str]:
     ]
 
 
-def _shown_input(inlet: SourceNode, message: Message) -> str:
-    value = TOMBSTONE if message.value is None else read(message.value, inlet.converter)
-    return shown_record(Record(value, None if message.key is None else read(message.key, inlet.keys or KEY)))
+def _shown_input(node: SourceNode, message: Message) -> str:
+    value = TOMBSTONE if message.value is None else read(message.value, node.converter)
+    return shown_record(Record(value, None if message.key is None else read(message.key, node.keys or KEY)))

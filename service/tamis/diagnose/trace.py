@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tamis.batch.batch import Batch
+from tamis.batch.dead_letter import DeadLetter, error_text, raised_at
 from tamis.batch.metadata import key_of
+from tamis.batch.sink_batch import SinkBatch
 from tamis.errors import RecordError
 from tamis.formats.converters import KEPT, KEY
+from tamis.observe.observer import Observer
 from tamis.records import TOMBSTONE, Message, Record
-from tamis.runtime.dead_letters import DeadLetter, error_text, raised_at
-from tamis.runtime.observer import Observer
-from tamis.runtime.plan import Stage
-from tamis.runtime.sink_encoder import SinkBatch
-from tamis.steps.aggregate import Aggregate
-from tamis.steps.dedupe import Dedupe
+from tamis.steps.base import Stage
 from tamis.testing.results import Result, read, results_of
+from tamis.topology.graph import SinkNode
 
 
 @dataclass
@@ -32,14 +31,16 @@ class Passage:
 
     @property
     def is_held(self) -> bool:
-        operator = self.stage.operator
-        holds = isinstance(operator, Aggregate) or (isinstance(operator, Dedupe) and operator.holds)
-        return holds and not self.outputs
+        state = self.stage.operator.traits.state
+        return bool(state and (state.holds or state.aggregates)) and not self.outputs
+
+    @property
+    def given(self) -> Record[Any]:
+        """The record as the step saw it: a tombstone's value is None."""
+        return self.record.replace(value=None) if self.record.value is TOMBSTONE else self.record
 
     def why(self) -> str:
-        record = self.record
-        reason = self.stage.step.why(record.replace(value=None) if record.value is TOMBSTONE else record)
-        return reason or "the step gave nothing for it"
+        return self.stage.step.why(self.given) or "the step gave nothing for it"
 
 
 class Failed(NamedTuple):
@@ -68,8 +69,7 @@ class Tracer(Observer):
         events, self._events = self._events, []
         return events
 
-    def keep(self) -> None:
-        """The batch counts."""
+    def finished(self) -> None:
         self._events += self._pending
         self.started()
 
@@ -111,8 +111,8 @@ class Tracer(Observer):
         else:
             self._pending.append(Failed(letter.step, letter.error, letter.raised_at))
 
-    def delivered(self, delivery: SinkBatch) -> None:
-        self._pending += results_of(delivery)
+    def delivered(self, sink: SinkNode, records: SinkBatch) -> None:
+        self._pending += results_of(sink, records)
 
 
 def _records(batch: Batch) -> list[tuple[int, Record[Any]]]:

@@ -5,16 +5,17 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from tamis.dataflow.model import FileSourceSettings, Service, TopicSourceSettings
+from tamis.connectors.topic import TopicSourceSettings
+from tamis.dataflow.model import Service
 from tamis.dataflow.project import Project, load_project
 from tamis.diagnose.diff import Fates, compare, rehearse, report
 from tamis.diagnose.live import Input, Live, functions_in, has_topic_lookup, last_rows, reads
 from tamis.durations import now_ms
 from tamis.errors import ConfigError
 from tamis.records import TopicPartition
-from tamis.runtime.plan import end_names
 from tamis.settings import Settings
 from tamis.testing.driver import offline_resources
+from tamis.topology.planner import end_names
 
 
 class Versions(ExitStack):
@@ -44,7 +45,7 @@ class Versions(ExitStack):
                 f"the dataflows have no service in common: {', '.join(old)} against {', '.join(new)}"
             )
         services = [(each, each.flow.services[name]) for each in (self.old, self.new) for name in common]
-        allow([name for pair in services if not pair[1].is_finite for name in functions_in(*pair)])
+        allow([name for pair in services if not pair[1].is_bounded for name in functions_in(*pair)])
         for name in common:
             yield from self._service(name, last, examples)
         for name in sorted(old.keys() ^ new.keys()):
@@ -69,7 +70,7 @@ class Versions(ExitStack):
         service = project.flow.services[name]
         if project is not self._loaded and functions_in(project, service):
             project = self._loaded = load_project(project.settings)
-        on_topics = not service.is_finite or has_topic_lookup(project, service)
+        on_topics = not service.is_bounded or has_topic_lookup(project, service)
         resources = self._live().resources(project, name) if on_topics else offline_resources(project)
         return rehearse(resources, name, inputs, self._now)
 
@@ -80,7 +81,7 @@ class Versions(ExitStack):
     def _inputs(self, name: str, last: int) -> list[list[Input]]:
         """For each version, what it would read. A topic that only one of them reads is a difference too."""
         versions = [(each, each.flow.services[name]) for each in (self.old, self.new)]
-        names = set() if all(service.is_finite for _, service in versions) else self._live().names()
+        names = set() if all(service.is_bounded for _, service in versions) else self._live().names()
         read = [{topic for topic in names if reads(*version, topic)} for version in versions]
         latest = self._live().latest(read[0] | read[1], last) if names else []
         return [
@@ -93,7 +94,7 @@ class Versions(ExitStack):
         for label, source in zip(end_names(service)[0], service.sources):
             if not isinstance(source, TopicSourceSettings):
                 settings: dict[str, Any] = {name: each for name, each in source if name != "transforms"}
-                is_stream = isinstance(source, FileSourceSettings) and source.path == "-"
+                is_stream = source.is_standard_stream
                 if (key := f"{label} {settings}") not in self._rows:
                     if is_stream and any(each.startswith(f"{label} ") for each in self._rows):
                         raise ConfigError("the versions read standard input in different ways; use a file")

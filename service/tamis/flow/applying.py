@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.metadata import new_headers, new_timestamp
-from tamis.dataflow.model import label_of
 from tamis.dataflow.project import Project
 from tamis.durations import now_ms
 from tamis.errors import ConfigError, RecordError, suggestion
@@ -16,10 +15,10 @@ from tamis.flow.failures import FailedRecords, Failure
 from tamis.flow.loading import INPUT, OUTPUT
 from tamis.formats.converters import BYTES, JSON, KEPT
 from tamis.records import TOMBSTONE, PlainMessage, Record
-from tamis.runtime.dead_letters import DeadLetter
-from tamis.runtime.plan import SourceNode
 from tamis.testing.driver import TestDriver, offline_resources
 from tamis.testing.results import RawText, Result, read, written
+from tamis.topology.graph import SourceNode, Topology
+from tamis.topology.planner import plan
 
 _CHUNK = 5000
 
@@ -39,9 +38,9 @@ class Application:
         if self.service is None and len(services := self.project.services()) > 1:
             raise ConfigError(f"say which service with `service=`: {', '.join(services)}")
         given, kept, failures = list(records), list[Result](), list[Failure]()
-        with closing(offline_resources(self.project)) as resources:
-            driver = TestDriver(resources, self.project.one_service(self.service), strict=False)
-            self._prepare_sinks(driver)
+        resources = offline_resources(self.project)
+        topology = self._with_sinks(plan(resources.project, self.project.one_service(self.service)))
+        with TestDriver(topology, resources) as driver:
             for found, failed in self._outcomes(driver, given):
                 kept += [
                     each
@@ -49,7 +48,7 @@ class Application:
                     if self.sink is None or self.sink in each.names(self.project.flow.topics)
                 ]
                 for failure in sorted(failed, key=_position):
-                    if (policy := driver.policy(failure.step)) == "stop":
+                    if (policy := driver.on_error[failure.step]) == "stop":
                         earlier = [each for each in kept if each.record.offset < _position(failure)]
                         raise FailedRecords([*failures, failure], list(map(self._result, earlier)))
                     if policy == "dead-letter":
@@ -59,32 +58,34 @@ class Application:
             raise FailedRecords(failures, results)
         return results
 
-    def _prepare_sinks(self, driver: TestDriver) -> None:
-        outlets = driver.plan.outlets
-        labels = list(dict.fromkeys(label_of(each.sink) for each in outlets))
+    def _with_sinks(self, topology: Topology) -> Topology:
+        """Check `sink`. A raw sink gets the converter that tells text, bytes and other values apart."""
+        sinks = topology.sinks.values()
+        labels = list(dict.fromkeys(node.settings.label for node in sinks))
         if self.sink is None and len(labels) > 1:
             raise ConfigError(f"say whose results with `sink=`: {', '.join(labels)}")
-        is_topic = any(each.topic and each.topic.matches(self.sink or "") for each in outlets)
+        is_topic = any(node.topic and node.topic.matches(self.sink or "") for node in sinks)
         if self.sink not in (None, *labels) and not is_topic:
             raise ConfigError(f"no sink {self.sink!r}{suggestion(str(self.sink), labels)}")
-        for outlet in outlets:
-            if outlet.converter == BYTES or label_of(outlet.sink) == OUTPUT:
-                outlet.converter = KEPT  # it tells text, bytes and other values apart
+        raw = [node for node in sinks if node.converter == BYTES or node.settings.label == OUTPUT]
+        return replace(
+            topology, sinks={**topology.sinks, **{node.name: replace(node, converter=KEPT) for node in raw}}
+        )
 
     def _outcomes(self, driver: TestDriver, given: list[Any]) -> Iterator[tuple[list[Result], list[Failure]]]:
-        inlet, tp = driver.source(self.source)
-        is_open = label_of(inlet.source) == INPUT
+        node, tp = driver.source(self.source)
+        is_open = node.settings.label == INPUT
 
         numbered, now = enumerate(given), now_ms()
         while chunk := list(islice(numbered, _CHUNK)):
             messages, unfit = [], []
             for index, record in chunk:
                 try:
-                    messages.append(_message(record, index, now, inlet, is_open))
+                    messages.append(_message(record, index, now, node, is_open))
                 except RecordError as error:
-                    unfit.append(Failure(index, record, inlet.name, str(error)))
-            reader = KEPT.reader_of([each.value for each in messages]) if is_open else inlet.converter
-            outcome = driver.send_written(replace(inlet, converter=reader), tp, messages, patiently=True)
+                    unfit.append(Failure(index, record, node.name, str(error)))
+            reader = KEPT.reader_of([each.value for each in messages]) if is_open else node.converter
+            outcome = driver.send_written(replace(node, converter=reader), tp, messages, as_one_batch=False)
             yield outcome.results, unfit + [_failure(each, given) for each in outcome.failures]
         outcome = driver.finish()
         yield outcome.results, [_failure(each, given) for each in outcome.failures]
@@ -95,14 +96,14 @@ class Application:
         return record.replace(value=value, key=key) if self.metadata else value
 
 
-def _message(given: Any, index: int, now: int, inlet: SourceNode, is_open: bool) -> PlainMessage:
+def _message(given: Any, index: int, now: int, node: SourceNode, is_open: bool) -> PlainMessage:
     """`is_open`: no source says what form the values have."""
     record = given if isinstance(given, Record) else Record(given)
     if record.value is TOMBSTONE:
         value = None
     else:
-        value = KEPT.encode(record.value) if is_open else written(record.value, inlet.converter)
-    key = None if record.key is None else written(record.key, inlet.keys)
+        value = KEPT.encode(record.value) if is_open else written(record.value, node.converter)
+    key = None if record.key is None else written(record.key, node.keys)
     return PlainMessage(
         key, value, new_headers(record.headers), new_timestamp(record.timestamp or now), index
     )

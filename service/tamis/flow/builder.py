@@ -2,11 +2,12 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
 from tamis.errors import ConfigError
 from tamis.flow import options
+from tamis.flow.failures import Applying
 from tamis.flow.steps import Steps
 from tamis.records import Record
 
@@ -30,7 +31,7 @@ class Flow(Steps):
         *,
         namespace: str | None = None,
         version: str | None = None,
-        converter: Literal["raw", "json", "avro"] | None = None,
+        converter: str | None = None,
         consumer: Mapping[str, Any] | None = None,
         context: Mapping[str, Any] | None = None,
     ) -> None:
@@ -44,7 +45,7 @@ class Flow(Steps):
             "lookups": {},
             "services": {_UNNAMED: {}},
         }
-        self._resources: dict[str, options.Function] = {}
+        self._resources: dict[str, Callable[..., Any]] = {}
         self._service = _UNNAMED
         self._step_after_sink = False
 
@@ -65,7 +66,7 @@ class Flow(Steps):
         lookup = _typed(_given(settings))
         return self._knowing(lookup)._with("lookups", {name: lookup})
 
-    def resource(self, function: options.Function, /) -> Self:
+    def resource(self, function: Callable[..., Any], /) -> Self:
         """Add a `@tamis.resource`. Those in the module of a step's function are found without this."""
         flow = copy.copy(self)
         flow._resources = self._resources | {function.__name__: function}
@@ -105,16 +106,16 @@ class Flow(Steps):
 
     @overload
     def apply(
-        self, records: Iterable[Any], *, metadata: Literal[True], **choices: Unpack[options.Applying]
+        self, records: Iterable[Any], *, metadata: Literal[True], **choices: Unpack[Applying]
     ) -> list[Record[Any]]: ...
 
     @overload
     def apply(
-        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[options.Applying]
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[Applying]
     ) -> list[Any]: ...
 
     def apply(
-        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[options.Applying]
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[Applying]
     ) -> list[Any]:
         """Send values, or `tamis.Record`s, through the steps in this process, and give what comes out.
 

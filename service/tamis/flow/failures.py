@@ -1,8 +1,8 @@
 """What `Flow.apply` says of records that fail."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from tamis.errors import TamisError
 
@@ -19,6 +19,15 @@ class Failure:
     def __str__(self) -> str:
         which = "an aggregate's result" if self.index is None else f"the record at index {self.index}"
         return f"{self.step} failed on {which}: {self.error}"
+
+
+class Applying(TypedDict, total=False):
+    """The keyword arguments of `Flow.apply`."""
+
+    service: str
+    source: str
+    sink: str
+    on_failure: Callable[[Failure], object]
 
 
 class FailedRecords(TamisError):

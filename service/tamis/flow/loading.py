@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tamis import logs
@@ -13,7 +13,6 @@ from tamis.dataflow.modules import Operators, load_operators
 from tamis.dataflow.project import Project, build_project
 from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
-from tamis.flow.options import Function
 from tamis.settings import Settings, load_settings
 from tamis.topics.rules import is_topic_name
 
@@ -42,7 +41,7 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
 
 
 def project_of(
-    data: dict[str, Any], resources: Mapping[str, Function], settings: Settings, *, stand_ins: bool
+    data: dict[str, Any], resources: Mapping[str, Callable[..., Any]], settings: Settings, *, stand_ins: bool
 ) -> Project:
     """Raises ConfigError."""
     ends, topics = (_STAND_INS, {OUTPUT: {"name": "tamis.results"}}) if stand_ins else ({}, {})
@@ -77,7 +76,7 @@ def _uses(data: Mapping[str, Any]) -> Iterator[Any]:
                     yield step["uses"]
 
 
-def _functions(uses: list[Any], resources: Mapping[str, Function], settings: Settings) -> Operators:
+def _functions(uses: list[Any], resources: Mapping[str, Callable[..., Any]], settings: Settings) -> Operators:
     """`operators/` is loaded only for a step that names its function."""
     named = any(isinstance(each, str) for each in uses)
     found = load_operators(settings.operators_folder) if named else Operators()

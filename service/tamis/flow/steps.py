@@ -1,74 +1,69 @@
-"""One method for each operator."""
+"""`Flow`'s method for each operator, made from the operator's declaration. `steps.pyi` has their types."""
 
-from collections.abc import Mapping, Sequence
-from os import PathLike
-from typing import Any, Self, Unpack
+import inspect
+import keyword
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from tamis.errors import ConfigError
-from tamis.flow import options
-from tamis.flow.options import Function
+from tamis.steps.base import Operator
+from tamis.steps.calling.operator import FunctionOperator
+from tamis.steps.registry import built_in_operators, operators
 
 
 class Steps:
-    """A first argument that is text is the step's `expression`; a function is its `uses`."""
+    """The base of `Flow` that has these methods."""
 
     def _step(self, settings: Mapping[str, Any]) -> Self:
         raise NotImplementedError
 
-    def _calling(self, operator: str, first: Function | str | None, settings: Mapping[str, Any]) -> Self:
-        name = "expression" if isinstance(first, str) else "uses"
-        if first is not None and name in settings:
-            raise ConfigError(f"this {operator} has a first argument and `{name}`; give one of them")
-        return self._step({"operator": operator, name: first, **settings})
+    def __getattr__(self, name: str) -> Any:
+        """Installed operators are looked for only now, as their modules may import `Flow`."""
+        for operator, declared in () if name.startswith("_") else operators().items():
+            if method_name(operator) == name:
+                return _method(operator, declared).__get__(self)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
-    def filter(self, test: Function | str | None = None, /, **settings: Unpack[options.Filter]) -> Self:
-        """Keep or drop each record."""
-        return self._calling("filter", test, settings)
 
-    def map(self, change: Function | str | None = None, /, **settings: Unpack[options.Map]) -> Self:
-        """Give one record for each record."""
-        return self._calling("map", change, settings)
+def method_name(operator: str) -> str:
+    return operator.replace("-", "_") + "_" * keyword.iskeyword(operator)
 
-    def filter_map(
-        self, change: Function | str | None = None, /, **settings: Unpack[options.FunctionStep]
-    ) -> Self:
-        """Replace each value, and drop the record where the result is None."""
-        return self._calling("filter-map", change, settings)
 
-    def flat_map(
-        self, split: Function | str | None = None, /, **settings: Unpack[options.FunctionStep]
-    ) -> Self:
-        """Send on each element of the result as a record of its own."""
-        return self._calling("flat-map", split, settings)
+def summary_of(declared: type[Operator]) -> str:
+    """The first paragraph of its docstring."""
+    return inspect.cleandoc(declared.__doc__ or "").partition("\n\n")[0]
 
-    def assert_(self, expression: str, message: str | None = None, **settings: Unpack[options.Step]) -> Self:
-        """Fail each record for which the expression is not true."""
-        return self._step({"operator": "assert", "expression": expression, "message": message, **settings})
 
-    def clean(self, fields: Sequence[str] | None = None, **settings: Unpack[options.Step]) -> Self:
-        """Trim text, collapse its spaces and normalise its Unicode."""
-        return self._step({"operator": "clean", "fields": fields, **settings})
+def _method(operator: str, declared: type[Operator]) -> Callable[..., Any]:
+    """For an operator that can call a function, a first argument that is text is `expression`, and any other `uses`."""
+    takes_function, parameter = issubclass(declared, FunctionOperator), inspect.Parameter
+    required = {field.alias or name for name, field in declared.model_fields.items() if field.is_required()}
+    positional = [
+        parameter(
+            name, parameter.POSITIONAL_OR_KEYWORD, default=parameter.empty if name in required else None
+        )
+        for name in declared.positional
+    ]
+    if takes_function:
+        positional = [parameter("function_or_expression", parameter.POSITIONAL_ONLY, default=None)]
+    first, last = parameter("self", parameter.POSITIONAL_ONLY), parameter("settings", parameter.VAR_KEYWORD)
+    signature = inspect.Signature([first, *positional, last])
 
-    def coerce(
-        self, fields: Mapping[str, options.FieldType | options.Coercion], **settings: Unpack[options.Step]
-    ) -> Self:
-        """Give fields a type."""
-        return self._step({"operator": "coerce", "fields": fields, **settings})
+    def method(self: Steps, /, *arguments: Any, **named: Any) -> Steps:
+        given = signature.bind(self, *arguments, **named).arguments
+        settings = {name: given[name] for name in declared.positional if name in given} | given.get(
+            "settings", {}
+        )
+        if (code := given.get("function_or_expression")) is not None:
+            if (name := "expression" if isinstance(code, str) else "uses") in settings:
+                raise ConfigError(f"this {operator} has a first argument and `{name}`; give one of them")
+            settings = {name: code} | settings
+        return self._step({"operator": operator} | settings)
 
-    def validate(
-        self, schema: Mapping[str, Any] | str | PathLike[str], **settings: Unpack[options.Step]
-    ) -> Self:
-        """Fail each record that does not fit a JSON Schema."""
-        return self._step({"operator": "validate", "schema": schema, **settings})
+    method.__name__ = method.__qualname__ = method_name(operator)
+    method.__doc__, vars(method)["__signature__"] = summary_of(declared), signature
+    return method
 
-    def join(self, lookup: str, on: Mapping[str, str], **settings: Unpack[options.Join]) -> Self:
-        """Match each record with the rows of a lookup."""
-        return self._step({"operator": "join", "lookup": lookup, "on": on, **settings})
 
-    def dedupe(self, key: str, **settings: Unpack[options.Dedupe]) -> Self:
-        """Let one record through for each key and period."""
-        return self._step({"operator": "dedupe", "key": key, **settings})
-
-    def aggregate(self, values: Mapping[str, str], **settings: Unpack[options.Aggregate]) -> Self:
-        """Count, sum and the like for each group and window."""
-        return self._step({"operator": "aggregate", "values": values, **settings})
+for _operator, _declared in built_in_operators().items():
+    setattr(Steps, method_name(_operator), _method(_operator, _declared))

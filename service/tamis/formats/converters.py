@@ -16,6 +16,9 @@ class Converter:
     """`decode` and `encode` raise RecordError. Their `_all` twins give the same for a whole list, or raise
     any Exception, after which the caller goes through the list one by one."""
 
+    needs_server = False
+    """Whether it asks a schema registry, where it might also register schemas."""
+
     def decode(self, payload: bytes) -> Any:
         raise NotImplementedError
 

@@ -40,7 +40,7 @@ class Caller:
         needs it as it was, and an earlier function may have put one object into the values of many records."""
         values = self.view.read(batch)
         if self.edits and batch.payloads is None:
-            values = batch.each(own_copy, values)
+            values = batch.try_map(own_copy, values)
         return as_records(batch, values) if self.whole else values
 
     def results(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None = None) -> list[Any]:

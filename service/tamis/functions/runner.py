@@ -5,16 +5,15 @@ another thread, and the waiting thread looks at the number of results now and th
 """
 
 import asyncio
-import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tamis.batch.batch import Failures
 from tamis.batch.signals import BatchContext, Cancelled, SplitBatch
-from tamis.threads import JobThread
+from tamis.threads import JobThread, LoopThread
 
 T = TypeVar("T")
 MAX_ABANDONED = 32
@@ -56,37 +55,11 @@ class Calls:
         return TimeoutError(f"no answer within {self.timeout:g}s")
 
 
-class AsyncLoop:
-    """The loop of a worker's async functions. It is not the main one, which a blocking call must not stop."""
-
-    def __init__(self) -> None:
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._lock = threading.Lock()
-
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        with self._lock:
-            if self._loop is None:
-                self._loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=self._serve, args=[self._loop], name="tamis-async", daemon=True
-                ).start()
-            return asyncio.run_coroutine_threadsafe(work, self._loop)
-
-    @staticmethod
-    def _serve(loop: asyncio.AbstractEventLoop) -> None:
-        loop.run_forever()
-        loop.close()
-
-    def close(self) -> None:
-        if loop := self._loop:
-            self._loop = None
-            loop.call_soon_threadsafe(loop.stop)
-
-
 class Runner:
     """One service's way to call functions. Plain ones stay on one thread, until a call has to be abandoned."""
 
-    def __init__(self, loop: AsyncLoop) -> None:
+    def __init__(self, loop: LoopThread) -> None:
+        """`loop` runs the async functions. It is not the main loop, which a blocking call must not stop."""
         self.loop = loop
         self._thread: JobThread | None = None
         self._last: Future[None] | None = None

@@ -26,7 +26,7 @@ def _exception_class(name: Any) -> type[BaseException]:
 class Retries(Model):
     attempts: int = Field(3, ge=1, le=100, description="Calls in all, the first included")
     backoff: Duration = Field(0.1, description="The pause before the second call; it doubles, up to 30s")
-    on: list[Annotated[Any, *parsed_by(_exception_class)]] = Field(
+    on: list[Annotated[Any, *parsed_by(_exception_class, python="type[BaseException] | str")]] = Field(
         [], description="Exceptions to try again, beside timeouts and `ConnectionError`"
     )
 
@@ -78,3 +78,7 @@ def find_function(name: Any, info: ValidationInfo) -> Function:
         )
         raise ValueError(f"no function {name!r} in operators/{hint}")
     return describe(scope.functions[name] if isinstance(name, str) else name, resources_in(scope))
+
+
+Uses = Annotated[Function, *parsed_by(find_function, python="Callable[..., Any] | str")]
+"""A setting that names a function in `operators/`."""

@@ -32,7 +32,7 @@ class View:
         if self.kind is None or kinds <= {self.kind}:
             return values
         payloads = batch.payloads if batch.payloads is not None else [b""] * len(values)
-        return batch.each(
+        return batch.try_map(
             lambda pair: None if pair[1] is None else self.convert(pair[0], pair[1], batch),
             list(zip(values, payloads)),
         )
@@ -99,7 +99,7 @@ class Typed(View):
             models = batch.parts(self.decoder)
             if models is not None:
                 return models
-        return batch.each(self.decode, self.texts(batch))
+        return batch.try_map(self.decode, self.texts(batch))
 
     def texts(self, batch: Batch) -> Sequence[Any]:
         """Each record's JSON, made from bytes that no function can have changed."""
@@ -116,7 +116,7 @@ class Typed(View):
                 return written
             return json.encode(value)
 
-        return batch.each(text, payloads)
+        return batch.try_map(text, payloads)
 
     def decode(self, text: bytes | None) -> Any:
         try:

@@ -1,75 +1,74 @@
-"""What becomes of the records that fail."""
+"""The error handler: applies `on_error` to the records that fail."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 
-from tamis.batch.batch import Failure, Failures, RecordBatch
-from tamis.batch.signals import BatchContext, SplitBatch
+from tamis.batch.batch import Failure, Failures
+from tamis.batch.dead_letter import cause_of, dead_letter, raised_at
+from tamis.batch.record_batch import RecordBatch
+from tamis.batch.signals import SplitBatch
+from tamis.batch.sink_batch import SinkBatch
 from tamis.errors import RunError
-from tamis.runtime.checkpoint import BatchResult, FailureKind
-from tamis.runtime.dead_letters import cause_of, raised_at, write_letter
-from tamis.runtime.observer import Observer
-from tamis.runtime.plan import Plan
-from tamis.runtime.sink_encoder import SinkBatch
+from tamis.observe.counters import FailureKind
+from tamis.observe.observer import Observer
+from tamis.runtime.checkpoint import BatchResult
+from tamis.topology.graph import Topology
 
 
 @dataclass
 class ErrorHandler:
-    """Adds failures to `work`."""
+    """Adds one batch's failures to its `result`, as dead letters and counts."""
 
-    plan: Plan
-    batch_context: BatchContext
+    topology: Topology
+    divisible: bool
     observer: Observer | None
-    work: BatchResult = field(default_factory=BatchResult)
+    result: BatchResult
 
-    def refuse(self, delivery: SinkBatch, refused: Failures) -> SinkBatch:
+    def refuse(self, records: SinkBatch, refused: Failures) -> SinkBatch:
         """Fail the records that a sink will not take, and give the rest."""
-        failures = [
-            Failure(delivery.rows[index], delivery.outlet.name, error) for index, error in refused.items()
-        ]
-        self.reject(delivery.entry, delivery.input, failures)
-        return delivery.without(refused)
+        failures = [Failure(records.rows[index], records.sink, error) for index, error in refused.items()]
+        self.handle(records.entry, records.input, failures)
+        return records.without(refused)
 
-    def reject(self, entry: str, fork: RecordBatch, failures: Sequence[Failure]) -> None:
-        """Deal with each failure as its step's `on_error` says."""
-        work, group = self.work, str(self.plan.service.group)
-        policies = {step: self.plan.policy(step) for step in {each.step for each in failures}}
+    def handle(self, entry: str, records: RecordBatch, failures: Sequence[Failure]) -> None:
+        """Deal with the failures of the segment `entry`, whose input was `records`."""
+        result, group, policies = self.result, str(self.topology.service.group), self.topology.on_error
         counts: dict[tuple[str, str, str], int] = {}
         for row, step, error in sorted(failures, key=attrgetter("row")):
             policy, kind = policies[step], (step, cause_of(error), where := raised_at(error))
             if policy == "dead-letter" or self.observer:
-                letter = write_letter(group, entry, fork, row, step, error, where)
+                letter = dead_letter(group, entry, records, row, step, error, where)
                 if policy == "dead-letter":
-                    work.letters.append(letter)
+                    result.dead_letters.append(letter)
                 if self.observer:
                     self.observer.failed(letter, policy)
             if kind not in counts:
-                trouble, origin = (
+                first, origin = (
                     FailureKind(*kind, policy),
-                    f"{fork.partitions[row]}:{fork.messages[row].offset}",
+                    f"{records.partitions[row]}:{records.messages[row].offset}",
                 )
                 if policy == "stop":
-                    if self.batch_context.divisible:
+                    if self.divisible:
                         raise SplitBatch  # so that all before it is committed
-                    raise RunError(f"stopped at {origin}: {trouble}, and `on_error` is stop")
-                work.failure_counts.first.setdefault(trouble, origin)
+                    raise RunError(f"stopped at {origin}: {first}, and `on_error` is stop")
+                result.failure_counts.first.setdefault(first, origin)
             counts[kind] = counts.get(kind, 0) + 1
-        for each in failures:
-            _forget_frames(each.error)
+        for failure in failures:
+            _clear_tracebacks(failure.error)
         for (step, cause, where), count in counts.items():
-            work.failure_counts.counts[FailureKind(step, cause, where, policies[step])] += count
-            work.counters[step, "failed"] += count
-            work.counters[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
+            result.failure_counts.counts[FailureKind(step, cause, where, policies[step])] += count
+            result.counters[step, "failed"] += count
+            result.counters[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
 
 
-def _forget_frames(error: BaseException) -> None:
-    """Its frames, or those of an error behind it, and the batch would keep each other alive."""
+def _clear_tracebacks(error: BaseException) -> None:
+    """Break the reference cycles between the batch and the frames of this error, or of one behind it."""
     errors: list[BaseException | None] = [error]
     seen = set()
     while errors:
-        if (each := errors.pop()) is not None and id(each) not in seen:
-            seen.add(id(each))
-            each.__traceback__ = None
-            errors += each.__cause__, each.__context__
-            errors += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        if (current := errors.pop()) is not None and id(current) not in seen:
+            seen.add(id(current))
+            current.__traceback__ = None
+            errors += current.__cause__, current.__context__
+            errors += current.exceptions if isinstance(current, BaseExceptionGroup) else ()

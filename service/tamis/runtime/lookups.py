@@ -3,44 +3,36 @@
 import threading
 from collections.abc import Sequence
 from itertools import repeat
-from typing import TYPE_CHECKING, Protocol
 
-from tamis.connectors import contract
-from tamis.dataflow.lookups import FunctionLookup, TopicLookup
+from tamis.connectors.lookup import Lookup
+from tamis.dataflow.lookups import FunctionLookupSettings, TopicLookupSettings
+from tamis.dataflow.project import Project
 from tamis.formats.values.keys import Key, by_column, by_identity, identities
-from tamis.functions.runner import Runner
+from tamis.runtime.topics.manager import TopicManager
 from tamis.steps.joining.function import LookupFunction
 from tamis.steps.joining.sides import Row
 
-if TYPE_CHECKING:
-    from tamis.runtime.resources import Resources
 
-
-class Lookup(Protocol):
-    """A `RightSide` or a `LookupFunction`."""
-
-    def close(self) -> None: ...
-
-
-def open_lookup(resources: "Resources", name: str, runner: Runner) -> Lookup:
-    project = resources.project
+def open_lookup(
+    project: Project, topic_manager: TopicManager | None, name: str
+) -> "SharedLookup | LookupFunction":
     declared = project.flow.lookups[name]
-    if isinstance(declared, FunctionLookup):
+    if isinstance(declared, FunctionLookupSettings):
         return LookupFunction(declared.uses, declared.calling, declared.columns)
-    if isinstance(declared, TopicLookup):
+    if isinstance(declared, TopicLookupSettings):
         from tamis.runtime.topic_lookup import FollowedTopic
 
         # A service that never ends can start on a topic that fills later. A file run cannot.
-        if resources.topic_manager and not all(each.is_finite for each in project.flow.services.values()):
-            resources.topic_manager.blocking(resources.topic_manager.source(project.flow.topics[declared.id]))
-        return _Shared(FollowedTopic(project, declared.id))
-    return _Shared(declared.open(project.settings.home))
+        if topic_manager and not all(each.is_bounded for each in project.flow.services.values()):
+            topic_manager.blocking(topic_manager.source(project.flow.topics[declared.id]))
+        return SharedLookup(FollowedTopic(project, declared.id))
+    return SharedLookup(declared.open(project.settings.home))
 
 
-class _Shared:
+class SharedLookup:
     """A `RightSide` that a worker's services take turns at."""
 
-    def __init__(self, lookup: contract.Lookup) -> None:
+    def __init__(self, lookup: Lookup) -> None:
         self._lookup, self._lock = lookup, threading.Lock()
 
     def columns(self) -> Sequence[str]:

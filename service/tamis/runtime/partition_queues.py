@@ -1,17 +1,16 @@
-"""Fetched records that wait for their turn, by partition."""
+"""Fetched records that wait to be processed, in a queue for each partition."""
 
 import bisect
 import math
-import time
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
 from operator import attrgetter
-from typing import NamedTuple
 
 from tamis.batch.signals import PausePartition
-from tamis.records import Message, Siftable, TopicPartition
+from tamis.clock import Clock
+from tamis.records import Siftable, TopicPartition
 from tamis.topics.contract import Chunk, record_size
 
 BATCH_BYTES = 2 << 20
@@ -19,68 +18,60 @@ _RECENT_POLLS = 3
 _OBJECT_BYTES = 150  # what a record costs beside its contents
 
 
-class Cut(NamedTuple):
-    """The first records of one partition's queue."""
-
-    tp: TopicPartition
-    messages: Sequence[Message]
-    next_offset: int
-
-
 @dataclass
 class _Queue:
     chunks: deque[Chunk] = field(default_factory=deque)
     taken: int = 0
-    """Of the first chunk."""
+    """How many records of the first chunk are processed."""
     size: int = 0
-    wait: PausePartition | None = None
-    until: float = 0.0
+    pause: PausePartition | None = None
+    resume_at: float = 0.0
 
     @property
-    def is_held(self) -> bool:
-        """Whether its next record is the one to wait for."""
-        if self.wait is None or not self.chunks or not self.chunks[0].messages:
+    def is_paused(self) -> bool:
+        """Whether its next record is the one at which it was paused. Those before that one still go."""
+        if self.pause is None or not self.chunks or not self.chunks[0].messages:
             return False
-        return self.chunks[0].messages[self.taken].offset >= self.wait.offset
+        return self.chunks[0].messages[self.taken].offset >= self.pause.offset
 
     @property
     def has_its_probe(self) -> bool:
-        """Whether it waits, and holds all the records that the next try wants."""
-        if self.wait is None:
+        """Whether it is paused, and holds all the records that the next attempt wants."""
+        if self.pause is None:
             return False
-        return sum(len(chunk.messages) for chunk in self.chunks) - self.taken >= self.wait.probe
+        return sum(len(chunk.messages) for chunk in self.chunks) - self.taken >= self.pause.probe
 
-    def shed(self, wait: PausePartition) -> int | None:
-        """Keep nothing past the probe. Gives the offset from which records were dropped, if any were."""
-        messages = [each for chunk in self.chunks for each in chunk.messages][self.taken :]
-        count = bisect.bisect_left(messages, wait.offset, key=attrgetter("offset")) + wait.probe
+    def evict(self, pause: PausePartition) -> int | None:
+        """Drop the records past the probe. Gives the offset of the first of them, if there were any."""
+        messages = [message for chunk in self.chunks for message in chunk.messages][self.taken :]
+        count = bisect.bisect_left(messages, pause.offset, key=attrgetter("offset")) + pause.probe
         if count >= len(messages):
             return None
         kept = messages[:count]
-        size = sum(record_size(each.key, each.value, each.headers) for each in kept)
-        chunk = Chunk(wait.tp, kept, kept[-1].offset + 1, size)
+        size = sum(record_size(message.key, message.value, message.headers) for message in kept)
+        chunk = Chunk(pause.tp, kept, kept[-1].offset + 1, size)
         self.chunks, self.taken, self.size = deque([chunk]), 0, _weight(chunk)
         return chunk.next_offset
 
-    def cut(self, records: int, size: float, before: float) -> tuple[list[Cut], int, float]:
-        """Gives the cuts, and how many records and bytes are still to be had. Only `records` splits a chunk,
-        whose size is bounded, and whose later part costs more to read than its share."""
-        cuts, start = [], self.taken
+    def peek(self, records: int, size: float, before: float) -> tuple[list[Chunk], int, float]:
+        """Its first records, and how many records and bytes the batch may still take.
+
+        Only `records` splits a chunk: its size is bounded, and its later part costs more to read than its share.
+        """
+        parts, start = [], self.taken
         for chunk in self.chunks:
             if records <= 0 or size <= 0:
                 break
-            each = chunk.size / max(len(chunk.messages), 1) + 1
             messages = chunk.messages[start : start + records]
             if before < math.inf and messages and messages[-1].offset >= before:
                 messages, records = list(takewhile(lambda message: message.offset < before, messages)), 0
-            if start + len(messages) == len(chunk.messages):
-                cuts.append(Cut(chunk.tp, messages, chunk.next_offset))
-            elif messages:
-                cuts.append(Cut(chunk.tp, messages, messages[-1].offset + 1))
+            taken = round((chunk.size / max(len(chunk.messages), 1) + 1) * len(messages))
             if start + len(messages) < len(chunk.messages):
-                return cuts, records - len(messages) if records else 0, size - each * len(messages)
-            records, size, start = records - len(messages), size - each * len(messages), 0
-        return cuts, records, size
+                parts += [Chunk(chunk.tp, messages, messages[-1].offset + 1, taken)] if messages else []
+                return parts, records - len(messages) if records else 0, size - taken
+            parts.append(Chunk(chunk.tp, messages, chunk.next_offset, taken))
+            records, size, start = records - len(messages), size - taken, 0
+        return parts, records, size
 
 
 def _weight(chunk: Chunk) -> int:
@@ -88,16 +79,20 @@ def _weight(chunk: Chunk) -> int:
 
 
 class PartitionQueues:
-    """A batch is looked at first and removed only once it has been processed, so a failed try loses nothing."""
+    """The poll loop's buffer. Records leave it only once they are processed, so a failed attempt loses none."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._queues: dict[TopicPartition, _Queue] = {}
         """Only those that hold something, the one served longest ago first."""
         self._recent: deque[list[Chunk]] = deque()
         self.size = 0
 
+    def __bool__(self) -> bool:
+        return bool(self._queues)
+
     def add(self, chunks: Iterable[Chunk]) -> None:
-        """What one poll gave. Chunks that outstay a few polls must not keep those polls' buffers alive."""
+        """Queue what one poll gave. Chunks that stay for several polls are copied, to free their fetch buffer."""
         if chunks := list(chunks):
             self._recent.append(chunks)
         for old in self._recent.popleft() if len(self._recent) > _RECENT_POLLS else ():
@@ -109,59 +104,64 @@ class PartitionQueues:
             queue.size += _weight(chunk)
             self.size += _weight(chunk)
 
-    @property
-    def has_batch(self) -> bool:
-        """Whether `next_batch` would give something."""
-        return any(not queue.is_held or time.monotonic() >= queue.until for queue in self._queues.values())
+    def seconds_until_batch(self) -> float:
+        """How long until `next_batch` gives something, if nothing is added."""
+        now = self._clock.monotonic()
+        waits = (max(0, queue.resume_at - now) if queue.is_paused else 0 for queue in self._queues.values())
+        return min(waits, default=math.inf)
 
     def ready_size(self) -> int:
-        return sum(queue.size for queue in self._queues.values() if not queue.is_held)
+        return sum(queue.size for queue in self._queues.values() if not queue.is_paused)
 
-    def crowded(self, size: int) -> set[TopicPartition]:
+    def full(self, size: int) -> set[TopicPartition]:
         """The partitions for which nothing more should be fetched."""
         return {tp for tp, queue in self._queues.items() if queue.has_its_probe or queue.size > size}
 
-    def make_room(self, size: int) -> dict[TopicPartition, int]:
-        """Waiting partitions that take more than `size` together would leave the others none, so they drop
-        what they can. Gives the offsets from which they must be fetched again."""
-        waiting = [(queue, queue.wait) for queue in self._queues.values() if queue.wait]
-        if sum(queue.size for queue, _ in waiting) <= size:
+    def evict(self, size: int) -> dict[TopicPartition, int]:
+        """If paused partitions hold more than `size` together, drop what they can, to leave the others room.
+
+        Gives the offsets from which they must be fetched again.
+        """
+        paused = [(queue, queue.pause) for queue in self._queues.values() if queue.pause]
+        if sum(queue.size for queue, _ in paused) <= size:
             return {}
-        again = {wait.tp: queue.shed(wait) for queue, wait in waiting}
+        offsets = {pause.tp: queue.evict(pause) for queue, pause in paused}
         self.size = sum(queue.size for queue in self._queues.values())
-        return {tp: offset for tp, offset in again.items() if offset is not None}
+        return {tp: offset for tp, offset in offsets.items() if offset is not None}
 
-    def waits(self) -> dict[TopicPartition, PausePartition]:
-        return {tp: queue.wait for tp, queue in self._queues.items() if queue.wait}
+    def pauses(self) -> dict[TopicPartition, PausePartition]:
+        return {tp: queue.pause for tp, queue in self._queues.items() if queue.pause}
 
-    def hold(self, wait: PausePartition) -> None:
-        """The partition goes last in turn, so that its tries cannot crowd out the others."""
-        queue = self._queues[wait.tp] = self._queues.pop(wait.tp)
-        queue.wait, queue.until = wait, time.monotonic() + wait.seconds
+    def pause(self, pause: PausePartition) -> None:
+        """The partition also goes last in turn, so that its attempts cannot starve the others."""
+        queue = self._queues[pause.tp] = self._queues.pop(pause.tp)
+        queue.pause, queue.resume_at = pause, self._clock.monotonic() + pause.seconds
 
-    def next_batch(self, records: int, size: float = BATCH_BYTES) -> tuple[list[Cut], bool]:
-        """Records of one topic, and whether they are a probe: a waiting partition's try, which goes alone."""
-        cuts: list[Cut] = []
+    def next_batch(self, records: int, size: float = BATCH_BYTES) -> tuple[list[Chunk], bool]:
+        """Records of one topic, and whether they are a probe: a paused partition's attempt, which goes alone."""
+        chunks: list[Chunk] = []
         for tp, queue in self._queues.items():
-            if queue.wait and queue.is_held:
-                if not cuts and time.monotonic() >= queue.until:
-                    return queue.cut(queue.wait.probe, math.inf, math.inf)[0], True
-            elif not cuts or tp.topic == cuts[0].tp.topic:
-                more, records, size = queue.cut(records, size, queue.wait.offset if queue.wait else math.inf)
-                cuts += more
+            if queue.pause and queue.is_paused:
+                if not chunks and self._clock.monotonic() >= queue.resume_at:
+                    return queue.peek(queue.pause.probe, math.inf, math.inf)[0], True
+            elif not chunks or tp.topic == chunks[0].tp.topic:
+                more, records, size = queue.peek(
+                    records, size, queue.pause.offset if queue.pause else math.inf
+                )
+                chunks += more
                 if records <= 0 or size <= 0:
                     break
-        return cuts, False
+        return chunks, False
 
-    def remove(self, cuts: Iterable[Cut]) -> None:
-        for tp, messages, next_offset in cuts:
-            queue = self._queues.pop(tp)
-            queue.taken += len(messages)
+    def remove(self, processed: Iterable[Chunk]) -> None:
+        for part in processed:
+            queue = self._queues.pop(part.tp)
+            queue.taken += len(part.messages)
             if queue.taken == len(queue.chunks[0].messages):
                 weight = _weight(chunk := queue.chunks.popleft())
                 chunk.messages = ()  # it may still be among the recent ones
                 queue.taken, queue.size, self.size = 0, queue.size - weight, self.size - weight
-            if queue.wait and messages and next_offset > queue.wait.offset:
-                queue.wait = None
+            if queue.pause and part.messages and part.next_offset > queue.pause.offset:
+                queue.pause = None
             if queue.chunks:
-                self._queues[tp] = queue
+                self._queues[part.tp] = queue

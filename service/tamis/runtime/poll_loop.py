@@ -1,235 +1,206 @@
-"""One service's work during one lease: restore, then poll, run and commit until the lease ends."""
+"""The poll loop: polls a source, has each batch processed, and commits the results. Every run goes through it."""
 
 import asyncio
-import functools
 import logging
-import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from tamis.batch.signals import BatchContext, PausePartition, SplitBatch
+from tamis.connectors.source import Source
 from tamis.errors import RunError, Unavailable, Unreadable
+from tamis.observe.counters import total
+from tamis.observe.status import Report
 from tamis.records import TopicPartition
+from tamis.retry import OUTAGE_SECONDS
 from tamis.runtime.batch_sizer import BatchSizer
 from tamis.runtime.checkpoint import Checkpoint
+from tamis.runtime.commit_strategies import CommitStrategy
 from tamis.runtime.committer import Committer
-from tamis.runtime.partition_queues import BATCH_BYTES, Cut, PartitionQueues
-from tamis.runtime.processor import Processor
-from tamis.runtime.source_batch import SourceBatch
-from tamis.runtime.status import Report, ServiceMetrics, StateSize
-from tamis.runtime.topics import changelog
-from tamis.steps.stateful.memory import InputProgress
-from tamis.threads import JobThread
-from tamis.topics.contract import Broker, GroupSession
+from tamis.runtime.partition_queues import BATCH_BYTES, PartitionQueues
+from tamis.runtime.processor import BatchProcessor
+from tamis.threads import cancel_all, first_of
+from tamis.topics.contract import Chunk
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 BATCH_DEADLINE, COMMIT_DEADLINE = 3.0, 5.0
-"""Seconds that the running batch, and then the last commit, get when the shift must end."""
+"""Seconds that the running batch, and then the last commit, get when the loop is told to stop."""
 STALL_SECONDS = 60.0
-_POLL_SECONDS = 0.25
-_INBOX_BYTES, _PARTITION_BYTES = 24 << 20, 6 << 20
-
-
-async def first_of(*waits: Awaitable[Any]) -> None:
-    tasks = [asyncio.ensure_future(each) for each in waits]
-    try:
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
+POLL_SECONDS = 0.25
+_QUEUE_BYTES, _PARTITION_BYTES = 24 << 20, 6 << 20
 
 
 class PollLoop:
+    """One pass over a source: a group session of a service, a file run, a replay or a `Flow.apply`."""
+
     def __init__(
         self,
-        session: GroupSession,
-        topics: Broker,
-        processor: Processor,
-        thread: JobThread,
-        metrics: ServiceMetrics,
-        *,
-        draining: bool,
-        last_commit_error: str | None,
+        source: Source,
+        processor: BatchProcessor,
+        strategy: CommitStrategy,
+        on_commit: Callable[[Checkpoint, float], None] = lambda *_: None,
     ) -> None:
-        """`setback` is why the last shift could not commit. It stands until this one has, so that a service
-        whose every commit fails does not look ready between its tries."""
-        self.session, self.topics, self.processor, self.thread = session, topics, processor, thread
-        self.plan, self.metrics, self.draining = processor.plan, metrics, draining
-        self.inbox, self.pacer, self.outbox = (
-            PartitionQueues(),
-            BatchSizer(),
-            Committer(session, self._committed),
+        self._source, self._processor, self._clock, self._on_commit = (
+            source,
+            processor,
+            processor.clock,
+            on_commit,
         )
-        self.processed, self.committed = dict(session.positions), dict(session.positions)
-        self.restoring: dict[str, tuple[int, int]] | None = {}
-        self._setback = last_commit_error
-        self._batch_context = BatchContext()
-        self._paused: set[TopicPartition] = set()
-        self._ending = False
-        self._settled = not self.plan.stores
-        self._polled = self._moved = time.monotonic()
+        self._queues, self._sizer = PartitionQueues(self._clock), BatchSizer(bounded=source.bounded)
+        self._committer = Committer(strategy, self._clock, self._committed)
+        self._processed, self._committed_offsets = dict(source.positions), dict(source.positions)
+        self._context = BatchContext()
+        self._stopping = False
+        self._timers_done = not processor.is_stateful
+        self._last_poll = self._last_progress = self._clock.monotonic()
+        self._paused_since: float | None = None
 
-    async def work(self, until: Callable[[], Awaitable[Any]]) -> None:
-        """Returns with all finished work committed, when the lease is revoked or `until` comes.
+    @property
+    def has_uncommitted_work(self) -> bool:
+        return not self._committer.is_empty
 
-        Raises Unavailable if the lease died, and uncommitted work with it.
+    async def run(self, until: Awaitable[Any] | None = None) -> None:
+        """Returns with all finished work committed, when the source ends or `until` comes.
+
+        Raises Unavailable if the source or a commit failed. Uncommitted work is then lost, and state with it.
         """
-        committing = asyncio.create_task(self.outbox.serve())
+        committing = asyncio.create_task(self._committer.run())
         processing = asyncio.create_task(self._process())
         try:
-            await first_of(
-                asyncio.shield(committing), asyncio.shield(processing), until(), self.session.revoked.wait()
-            )
-            self._ending = True
-            if not committing.done() and self.restoring is None:
-                await asyncio.wait(
-                    [committing, processing], timeout=BATCH_DEADLINE, return_when=asyncio.FIRST_COMPLETED
+            await first_of(asyncio.shield(committing), asyncio.shield(processing), *filter(None, [until]))
+            self._stopping = True
+            if not (committing.done() or processing.done()):
+                await first_of(
+                    asyncio.shield(committing), asyncio.shield(processing), self._clock.wait(BATCH_DEADLINE)
                 )
             failure = processing.exception() if processing.done() else None
             processing.cancel()
-            self._batch_context.cancelled.set()
+            self._context.cancelled.set()
             if not isinstance(failure, Unavailable):
-                await first_of(
-                    asyncio.shield(committing), self.outbox.flush(), asyncio.sleep(COMMIT_DEADLINE)
-                )
+                deadline = [] if self._source.bounded else [self._clock.wait(COMMIT_DEADLINE)]
+                await first_of(asyncio.shield(committing), self._committer.flush(), *deadline)
             if failure or (committing.done() and (failure := committing.exception())):
                 raise failure
-            if not self.outbox.is_empty:
+            if self.has_uncommitted_work:
                 raise Unavailable(f"the last commit was not confirmed within {COMMIT_DEADLINE:g}s")
         finally:
-            self._batch_context.cancelled.set()
-            for task in (committing, processing):
-                task.cancel()
-            await asyncio.gather(committing, processing, return_exceptions=True)
-
-    async def _on_thread(self, function: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self.thread.submit(function))
+            self._context.cancelled.set()
+            await cancel_all(committing, processing)
 
     async def _process(self) -> None:
-        await self._on_thread(lambda: None)  # the last shift's batch may still be touching the state
-        await changelog.restore(self.topics, self.plan, self.processed, self._restored)
-        self.restoring, self._moved = None, time.monotonic()
-        while not self._ending:
-            await self._fill()
-            if not self.inbox.size and self.outbox.is_empty and not self._lagging(self.committed):
-                self._moved = time.monotonic()
+        self._last_progress = self._clock.monotonic()
+        while not self._stopping:
+            await self._poll()
+            if not (self._queues or self.has_uncommitted_work or any(self._lag().values())):
+                self._last_progress = self._clock.monotonic()
             try:
-                cuts, is_probe = self.inbox.next_batch(self.pacer.records)
-                if cuts or self.plan.stores:
-                    await self._batch(cuts, is_probe)
+                chunks, is_probe = self._queues.next_batch(self._sizer.records)
+                if chunks or self._processor.is_stateful:
+                    await self._run_batch(chunks, is_probe)
             except Unreadable:
-                if self.pacer.records == 1:
+                if self._sizer.records == 1:
                     raise
-                self.pacer.start_over()  # so that all before it is committed
+                self._sizer.reset()  # so that all before it is committed
+            if self._source.exhausted and not self._processor.has_expired_keys:
+                return
 
-    def _restored(self, step: str, done: int, total: int) -> None:
-        assert self.restoring is not None
-        self.restoring[step] = done, total
+    async def _poll(self) -> None:
+        """Fetch if there is room. With nothing to process, wait a little, for records or for a pause to end."""
+        wait = (
+            0 if self._processor.has_expired_keys else min(POLL_SECONDS, self._queues.seconds_until_batch())
+        )
+        if self._wants_records():
+            self._queues.add(await self._source.poll(wait))
+            self._last_poll = self._clock.monotonic()
+        elif wait:
+            await self._clock.wait(wait)
 
-    async def _fill(self) -> None:
-        """Fetch when the inbox runs low, and once a second anyway, so that a slow function's backlog in one
-        partition does not keep the others' records from being seen."""
-        for tp, offset in self.inbox.make_room(_INBOX_BYTES // 2).items():
-            self.session.rewind(tp, offset)
-        crowded = self.inbox.crowded(_PARTITION_BYTES)
-        for tp in crowded ^ self._paused:
-            (self.session.pause if tp in crowded else self.session.resume)(tp)
-        self._paused = crowded
-        ready = self.inbox.ready_size()
-        idle = not self.inbox.has_batch and not self._is_behind()
-        if self.inbox.size < _INBOX_BYTES and (
-            ready < 2 * BATCH_BYTES or time.monotonic() > self._polled + 1
-        ):
-            self.inbox.add(await self.session.poll(_POLL_SECONDS if idle else 0))
-            self._polled = time.monotonic()
-        elif idle:
-            await asyncio.sleep(_POLL_SECONDS)
+    def _wants_records(self) -> bool:
+        """Apply backpressure to the partitions whose queues are full, and say whether the others should be polled.
 
-    def _is_behind(self) -> bool:
-        return any(step.behind for step in self.plan.stateful().values())
+        They are when the queues run low, and once a second anyway, so that a slow function's backlog in one
+        partition does not hide the records of the others.
+        """
+        queues, source = self._queues, self._source
+        if source.bounded:
+            return not queues
+        for tp, offset in queues.evict(_QUEUE_BYTES // 2).items():
+            source.rewind(tp, offset)
+        source.pause(queues.full(_PARTITION_BYTES))
+        is_due = queues.ready_size() < 2 * BATCH_BYTES or self._clock.monotonic() > self._last_poll + 1
+        return is_due and queues.size < _QUEUE_BYTES
 
-    def _lagging(self, positions: dict[TopicPartition, int]) -> set[TopicPartition]:
-        ends = self.session.ends()
-        return {tp for tp, at in positions.items() if ends.get(tp, at + 1) > at} | set(self.session.blocked)
-
-    async def _batch(self, cuts: list[Cut], is_probe: bool) -> None:
-        count = sum(len(cut.messages) for cut in cuts)
-        positions = {cut.tp: cut.next_offset for cut in cuts}
-        lagging = self._lagging(self.processed | positions)
-        # Silence that is only this worker's must not pass for an idle partition, and close windows early.
-        moment = InputProgress(set(self.processed), lagging | self.session.stale_partitions(), self.draining)
-        self._batch_context = batch_context = BatchContext(divisible=count > 1 and not is_probe)
-        started = time.monotonic()
+    async def _run_batch(self, chunks: list[Chunk], is_probe: bool) -> None:
+        source, processor = self._source, self._processor
+        count = sum(len(chunk.messages) for chunk in chunks)
+        positions = {chunk.tp: chunk.next_offset for chunk in chunks}
+        progress = source.progress(self._processed | positions) if processor.is_stateful else None
+        self._context = context = BatchContext(count > 1 and not is_probe, self._clock)
+        started, checkpoint = self._clock.monotonic(), Checkpoint()
         try:
-            done = (
-                await self._on_thread(functools.partial(self._run, cuts, moment, batch_context))
-                if count or self.plan.stores
-                else Checkpoint()
-            )
-        except SplitBatch:
-            self.pacer.start_over()
-            return
-        except PausePartition as wait:
-            if wait.tp not in self.inbox.waits():
-                log.warning(
-                    "service %s waits at %s:%d: %s", self.plan.name, wait.tp, wait.offset, wait.reason
+            if count or progress:
+                checkpoint = await processor.thread.run(
+                    lambda: processor.process(
+                        source.inputs(chunks) if count else (), progress, context, redo=source.redoing
+                    )
                 )
-            self.inbox.hold(wait)
-            if not is_probe:
-                self.pacer.start_over()
+        except SplitBatch:
+            self._sizer.reset()
+            return
+        except PausePartition as pause:
+            self._pause(source.locate(pause, chunks), is_probe)
             return
         if not is_probe:
-            self.pacer.observe(
-                count, time.monotonic() - started, batch_context.excused, self.outbox.weigh(done.size)
-            )
-        self.inbox.remove(cuts)
-        self.processed |= positions
-        done.positions = positions
-        self._settled = not self.plan.stores or not (moment.lagging or self._is_behind())
-        await self.outbox.add(done, more_coming=self.inbox.ready_size() > 0 or self._has_backlog(lagging))
+            seconds = self._clock.monotonic() - started - context.excused
+            self._sizer.observe(count, seconds, self._committer.scaled(checkpoint.size))
+        self._queues.remove(chunks)
+        self._processed |= positions
+        if chunks or checkpoint:
+            dead_letters = total(checkpoint.counters, "dead")
+            offsets, entries = source.commit_point(positions, dead_letters)
+            checkpoint.offsets, checkpoint.progress = dict(offsets), dict(entries)
+        if count:
+            self._paused_since = None
+        self._timers_done = not (progress and (progress.lagging or processor.has_expired_keys))
+        more_coming = self._queues.ready_size() > 0 or source.has_backlog(self._processed)
+        await self._committer.add(checkpoint, more_coming=more_coming)
 
-    def _has_backlog(self, lagging: set[TopicPartition]) -> bool:
-        """More than the few records that arrive while one batch runs."""
-        ends = self.session.ends()
-        return (
-            sum(ends.get(tp, 0) - self.processed.get(tp, 0) for tp in lagging if tp not in self._paused)
-            > 1000
-        )
+    def _pause(self, pause: PausePartition, is_probe: bool) -> None:
+        """A bounded source has no other partition to turn to, so it waits for a minute at most."""
+        if self._source.bounded:
+            now = self._clock.monotonic()
+            self._paused_since = now if self._paused_since is None else self._paused_since
+            if now - self._paused_since >= OUTAGE_SECONDS:
+                raise RunError(
+                    f"gave up after a minute at {pause.tp}:{pause.offset}: {pause.reason}"
+                ) from None
+            pause.seconds = min(pause.seconds, OUTAGE_SECONDS)
+        elif pause.tp not in self._queues.pauses():
+            name = self._processor.topology.name
+            log.warning("service %s waits at %s:%d: %s", name, pause.tp, pause.offset, pause.reason)
+        self._queues.pause(pause)
+        if not is_probe:
+            self._sizer.reset()
 
-    def _run(self, cuts: list[Cut], moment: InputProgress, batch_context: BatchContext) -> Checkpoint:
-        if not cuts:
-            return self.processor.process(None, None, moment, batch_context)
-        if (inlet := self.plan.inlet_for(cuts[0].tp.topic)) is None:
-            raise RunError(
-                f"group {self.plan.service.group} gave this worker {cuts[0].tp}, which it does not read"
-            )
-        intake = SourceBatch(inlet, [(cut.tp, cut.messages) for cut in cuts])
-        return self.processor.process(inlet.name, intake, moment, batch_context)
+    def _committed(self, checkpoint: Checkpoint, seconds: float) -> None:
+        self._committed_offsets |= checkpoint.offsets
+        self._last_progress = self._clock.monotonic()
+        self._on_commit(checkpoint, seconds)
 
-    def _committed(self, transaction: Checkpoint, seconds: float) -> None:
-        self.committed |= transaction.positions
-        self._moved, self._setback = time.monotonic(), None
-        self.metrics.committed(transaction, seconds)
+    def _lag(self) -> dict[TopicPartition, int]:
+        return self._source.lag(self._committed_offsets)
 
     def describe(self, report: Report) -> None:
-        """Add what is true just now."""
-        ends, now = self.session.ends(), time.monotonic()
-        report.lag = {tp: max(0, ends.get(tp, at) - at) for tp, at in self.committed.items()}
-        report.faults += [f"{tp}: {reason}" for tp, reason in self.session.blocked.items()]
+        """Add the lag, and whatever keeps records from moving just now."""
+        report.lag = self._lag()
+        report.faults += [f"{tp}: {reason}" for tp, reason in self._source.blocked().items()]
         report.faults += [
-            f"{tp} waits at offset {each.offset}: {each.reason}" for tp, each in self.inbox.waits().items()
+            f"{tp} waits at offset {pause.offset}: {pause.reason}"
+            for tp, pause in self._queues.pauses().items()
         ]
-        last_commit_error = self._setback if any(report.lag.values()) else None
-        report.faults += filter(None, [self.processor.waiting, last_commit_error])
-        report.busy = not (self._settled and self.outbox.is_empty)
-        for name, step in self.plan.stateful().items():
-            report.state[name] = StateSize(
-                self.plan.stores[name].keys, self.plan.stores[name].size, step.clock_ms
-            )
-        if self.restoring is not None:
-            report.restoring, report.starting = dict(self.restoring), "restoring state"
-        elif any(report.lag.values()) and (still := now - self._moved) > STALL_SECONDS and not report.faults:
+        report.busy = self.has_uncommitted_work or not self._timers_done
+        self._processor.describe(report)
+        stalled = self._clock.monotonic() - self._last_progress
+        if any(report.lag.values()) and stalled > STALL_SECONDS and not (report.faults or report.starting):
             tp = max(report.lag, key=report.lag.__getitem__)
-            report.faults.append(f"{tp} has a lag of {report.lag[tp]:,} and no progress for {still:.0f}s")
+            report.faults.append(f"{tp} has a lag of {report.lag[tp]:,} and no progress for {stalled:.0f}s")

@@ -1,161 +1,157 @@
-"""Takes a batch all the way to a transaction: runs it, and writes to what lies outside Kafka."""
+"""The batch processor: executes a batch, writes it to the sinks, and makes its checkpoint."""
 
-import logging
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TypeVar
 
-from tamis.batch.batch import RecordBatch
+from tamis.batch.inputs import Input
 from tamis.batch.signals import BatchContext
-from tamis.connectors.contract import Writer
-from tamis.connectors.settings import FileSinkSettings
-from tamis.dataflow.defaults import is_path
-from tamis.dataflow.model import TopicSinkSettings
-from tamis.errors import RecordError, RunError, Unavailable
+from tamis.connectors.sink import Sink
+from tamis.errors import RecordError
+from tamis.observe.observer import Observer
+from tamis.observe.status import Report, StateSize
 from tamis.records import RECORD_WEIGHT, TopicPartition
-from tamis.runtime import dead_letters as letters
+from tamis.retry import OutageBackoff, retry
 from tamis.runtime.checkpoint import BatchResult, Checkpoint
+from tamis.runtime.dead_letters.queues import DeadLetterQueue, dead_letter_queue
 from tamis.runtime.error_handler import ErrorHandler
-from tamis.runtime.executor import run, undo
-from tamis.runtime.observer import Observer
-from tamis.runtime.plan import Plan, build_plan
+from tamis.runtime.executor import Executor
 from tamis.runtime.resources import Resources
-from tamis.runtime.source_batch import SourceBatch
 from tamis.runtime.topics.changelog import changelog_topic
-from tamis.steps.stateful.memory import InputProgress
+from tamis.state.watermarks import InputProgress
+from tamis.threads import JobThread
+from tamis.topology.graph import Topology
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
-PATIENCE_SECONDS = 60.0
-"""How long a run that is meant to end waits out an outage."""
 
 
-class Processor:
-    """Every call blocks, so it belongs on the service's own thread."""
+class BatchProcessor:
+    """One service's steps, state and sinks in one worker. `process` blocks, so the poll loop calls it on `thread`."""
 
-    def __init__(self, name: str, resources: Resources, *, gives_up: bool) -> None:
-        """`gives_up`: an outage that lasts is an error. Raises Unavailable if a lookup cannot be opened yet."""
-        self.plan: Plan = build_plan(name, resources)
-        self.topic_manager, self.gives_up = resources.topic_manager, gives_up
+    def __init__(
+        self, executor: Executor, sinks: Mapping[str, Sink], dead_letters: DeadLetterQueue, *, gives_up: bool
+    ) -> None:
+        """`gives_up`: an outage that lasts a minute is an error."""
+        self.executor, self.topology, self.tasks, self.clock = (
+            executor,
+            executor.topology,
+            executor.tasks,
+            executor.clock,
+        )
+        self.is_stateful = bool(executor.stateful)
+        self.thread = JobThread(f"tamis-{self.topology.name}")
         self.observer: Observer | None = None
-        self.waiting: str | None = None
-        """What it is waiting for just now."""
-        self.writers: dict[str, Writer] = {}
-        """By outlet."""
-        self.letter_file: Writer | None = None
-        self._home = resources.project.settings.home
-        try:
-            for outlet in self.plan.outlets:
-                if not isinstance(outlet.sink, TopicSinkSettings):
-                    self.writers[outlet.name] = outlet.sink.open(
-                        self._home, append=not self.plan.service.is_finite
-                    )
-        except BaseException:
-            self.abort()
-            raise
+        self.on_result: Callable[[BatchResult], None] | None = None
+        """Gets each batch's result once the sinks have taken it."""
+        self.sinks, self._dead_letters, self._gives_up = sinks, dead_letters, gives_up
+        self._outage: OutageBackoff | None = None
+
+    @property
+    def has_expired_keys(self) -> bool:
+        """Whether timers are due that the last batch left for the next."""
+        return any(step.has_expired_keys for step in self.executor.stateful.values())
 
     def process(
         self,
-        entry: str | None,
-        fork: RecordBatch | SourceBatch | None,
-        moment: InputProgress | None,
-        batch_context: BatchContext,
+        inputs: Sequence[Input],
+        progress: InputProgress | None,
+        context: BatchContext,
+        *,
+        redo: bool = False,
     ) -> Checkpoint:
-        """Raises the `Signal`s that are the driver's to answer, and then nothing has changed."""
-        work = self.patiently(
-            lambda: run(
-                self.plan, entry, fork, moment=moment, batch_context=batch_context, observer=self.observer
-            ),
-            batch_context,
-        )
-        return self.conclude(work, batch_context)
-
-    def conclude(self, work: BatchResult, batch_context: BatchContext) -> Checkpoint:
+        """If it raises, state is as it was. With `redo` the output is committed already, so that only state, and
+        the sinks that publish at the end, get it."""
         try:
-            self._write_outside(work, batch_context)
-            done = Checkpoint(counters=+work.counters, failure_counts=work.failure_counts)
-            done.outputs = [each.output for each in work.deliveries if each.outlet.topic]
-            self._post_letters(work, done)
+            result = self._retry(
+                lambda: self.executor.execute(inputs, progress, context, self.observer), context
+            )
+            checkpoint = self._redo(result) if redo else self._write(result, context)
         except BaseException:
-            undo(self.plan)
+            self.tasks.rollback()
             raise
-        outside = [each.output for each in work.deliveries if not each.outlet.topic]
-        done.size = sum(each.weight() for each in (*done.outputs, *outside))
-        self._settle_state(done)
-        return done
+        changelogs = self.tasks.commit()
+        for (step, partition), changes in () if self.topology.bounded else changelogs.items():
+            checkpoint.changes[TopicPartition(changelog_topic(self.topology.service, step), partition)] = (
+                changes
+            )
+            checkpoint.size += sum(map(len, filter(None, changes.values()))) + RECORD_WEIGHT * len(changes)
+        return checkpoint
 
-    def patiently(self, call: Callable[[], T], batch_context: BatchContext) -> T:
-        """Wait out a database or registry that is down. No partition can pass it, so none is set aside."""
-        since, pause = time.monotonic(), 0.1
+    def _write(self, result: BatchResult, context: BatchContext) -> Checkpoint:
+        """Sinks outside the transaction are durable when this returns, and so before their input is committed."""
+        checkpoint = Checkpoint(failure_counts=result.failure_counts)
+        # A file run has no offsets to go back to, so a batch that some sink has taken must not be split.
+        errors = ErrorHandler(
+            self.topology, context.divisible and not self.topology.bounded, self.observer, result
+        )
+        for records in result.sink_batches:
+            sink = self.sinks[records.sink]
+            if refused := self._retry(partial(sink.write, records.output), context):
+                result.counters[records.sink, "out"] -= len(refused)
+                errors.refuse(records, {index: RecordError(reason) for index, reason in refused.items()})
+            checkpoint.outputs += self._retry(sink.flush, context)
+            checkpoint.size += records.output.weight()
+        if result.dead_letters:
+            letters = self._dead_letters.write(result.dead_letters)
+            checkpoint.outputs += letters
+            checkpoint.size += sum(output.weight() for output in letters)
+        checkpoint.counters = +result.counters
+        if self.on_result:
+            self.on_result(result)
+        return checkpoint
+
+    def _redo(self, result: BatchResult) -> Checkpoint:
+        for records in result.sink_batches:
+            if (sink := self.sinks[records.sink]).publishes_at_finish:
+                sink.write(records.output)
+        return Checkpoint()
+
+    def _retry(self, call: Callable[[], T], context: BatchContext) -> T:
+        """Wait for a database or registry that is down. No partition can pass it, so none is paused."""
+        self._outage = OutageBackoff(self.topology.name, self.clock, gives_up=self._gives_up)
         try:
-            while True:
-                try:
-                    return call()
-                except Unavailable as outage:
-                    if self.gives_up and time.monotonic() - since > PATIENCE_SECONDS:
-                        raise RunError(f"gave up after a minute: {outage}") from None
-                    if self.waiting != str(outage):
-                        log.warning("service %s is waiting: %s", self.plan.name, outage)
-                    self.waiting = str(outage)
-                batch_context.sleep(pause)
-                pause = min(2 * pause, 2.0)
+            return retry(call, self._outage, context.sleep)
         finally:
-            self.waiting = None
+            self._outage = None
 
-    def _write_outside(self, work: BatchResult, batch_context: BatchContext) -> None:
-        """Fed from a topic, these sinks are durable before the offsets commit."""
-        for delivery in work.deliveries:
-            if writer := self.writers.get(delivery.outlet.name):
-                output = delivery.output
-                if refused := self.patiently(
-                    partial(writer.write, output.keys, output.values), batch_context
-                ):
-                    work.counters[delivery.outlet.name, "out"] -= len(refused)
-                    errors = {index: RecordError(reason) for index, reason in refused.items()}
-                    ErrorHandler(
-                        self.plan,
-                        BatchContext() if self.plan.service.is_finite else batch_context,
-                        self.observer,
-                        work,
-                    ).refuse(delivery, dict(errors))
-                if not self.plan.service.is_finite:
-                    self.patiently(writer.flush, batch_context)
-
-    def _post_letters(self, work: BatchResult, done: Checkpoint) -> None:
-        service = self.plan.service
-        target = str(service.dead_letters)
-        if work.letters and is_path(target):
-            if self.letter_file is None:
-                sink = FileSinkSettings(type="file", path=target, format="jsonl")
-                self.letter_file = sink.open(self._home, append=not service.is_finite)
-            lines = list(map(letters.as_line, work.letters))
-            for index, reason in self.letter_file.write([None] * len(lines), lines).items():
-                raise RunError(
-                    f"the dead letter for {work.letters[index].origin} cannot be written: {reason}"
-                )
-            self.letter_file.flush()
-        elif work.letters:
-            assert self.topic_manager
-            done.outputs.append(letters.as_output(work.letters, self.topic_manager.known[target]))
-
-    def _settle_state(self, done: Checkpoint) -> None:
-        service = self.plan.service
-        for name, store in self.plan.stores.items():
-            for partition, table in store.tables.items():
-                if (changes := table.settle()) and not service.is_finite:
-                    done.changes[TopicPartition(changelog_topic(service, name), partition)] = changes
-                    done.size += sum(map(len, filter(None, changes.values()))) + RECORD_WEIGHT * len(changes)
-
-    def _all_writers(self) -> list[Writer]:
-        return [*self.writers.values(), *filter(None, [self.letter_file])]
+    def describe(self, report: Report) -> None:
+        """Add the outage that it waits for, and the size of its state. Any thread may call it."""
+        if (outage := self._outage) and outage.reason:
+            report.faults.append(outage.reason)
+        for name, step in self.executor.stateful.items():
+            report.state[name] = StateSize(*self.tasks.size(name), step.watermark_ms)
 
     def finish(self) -> list[str]:
-        """Publish and close the outside sinks. Gives what they have to say."""
-        for writer in self._all_writers():
-            self.patiently(writer.finish, BatchContext())
-        return [note for writer in self._all_writers() for note in writer.notes()]
+        """Publish and close the sinks. Gives their notes for the user."""
+        for sink in self.sinks.values():
+            self._retry(sink.finish, BatchContext(clock=self.clock))
+        self._dead_letters.finish()
+        return [note for sink in self.sinks.values() for note in sink.notes()]
 
-    def abort(self) -> None:
-        for writer in self._all_writers():
-            writer.abort()
+    def close(self) -> None:
+        """Abort the sinks that are not finished, once the running batch has ended. It waits a second at most."""
+        aborts = [self.thread.submit(sink.abort) for sink in self.sinks.values()]
+        wait([*aborts, self.thread.submit(self._dead_letters.abort)], 1)
+        self.thread.close()
+
+
+def open_processor(
+    topology: Topology, resources: Resources, dead_letters: DeadLetterQueue, *, gives_up: bool
+) -> BatchProcessor:
+    """Build the steps and open the real sinks. Raises Unavailable if a lookup cannot be opened yet."""
+    executor, sinks = Executor(topology, resources), {}
+    with ExitStack() as opened:
+        for name, node in topology.sinks.items():
+            sinks[name] = node.settings.open(resources.project.settings.home, append=not topology.bounded)
+            opened.callback(sinks[name].abort)
+        opened.pop_all()
+    return BatchProcessor(executor, sinks, dead_letters, gives_up=gives_up)
+
+
+async def start_processor(topology: Topology, resources: Resources, *, gives_up: bool) -> BatchProcessor:
+    """`open_processor` for a service on topics. It runs on another thread, as a user's resource may block."""
+    queue = dead_letter_queue(topology.service, resources)
+    with closing(JobThread("tamis-start")) as thread:
+        return await thread.run(lambda: open_processor(topology, resources, queue, gives_up=gives_up))

@@ -1,4 +1,4 @@
-"""What one worker's services share: resources, lookups and the loop for async functions."""
+"""What one worker's services share: the clock, resources, lookups and the loop for async functions."""
 
 import contextlib
 import inspect
@@ -8,26 +8,31 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
+from tamis.clock import SYSTEM_CLOCK, Clock
 from tamis.dataflow.project import Project
 from tamis.errors import ConfigError, RunError
-from tamis.functions.runner import AsyncLoop, Runner
-from tamis.runtime.lookups import Lookup, open_lookup
+from tamis.functions.runner import Runner
+from tamis.runtime.lookups import SharedLookup, open_lookup
 from tamis.runtime.topics.manager import TopicManager
+from tamis.steps.joining.function import LookupFunction
+from tamis.threads import LoopThread
 
 log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2
 
 
 class Resources:
-    """Its calls block, so none belongs on the main loop. Without a catalog it touches no topics."""
+    """Opens each resource and lookup once. Its calls block. Without a topic manager it creates no topics."""
 
-    def __init__(self, project: Project, topic_manager: TopicManager | None = None) -> None:
-        self.project, self.topic_manager = project, topic_manager
-        self._loop = AsyncLoop()
+    def __init__(
+        self, project: Project, topic_manager: TopicManager | None = None, clock: Clock = SYSTEM_CLOCK
+    ) -> None:
+        self.project, self.topic_manager, self.clock = project, topic_manager, clock
+        self._loop = LoopThread("tamis-async")
         self._lock = threading.RLock()
         self._resources: dict[str, Any] = {}
         self._opening: list[str] = []
-        self._lookups: dict[str, Lookup] = {}
+        self._lookups: dict[str, SharedLookup | LookupFunction] = {}
         self._closers = contextlib.ExitStack()
         self._closers.callback(self._loop.close)
 
@@ -36,10 +41,10 @@ class Resources:
         self._closers.callback(runner.close)
         return runner
 
-    def lookup(self, name: str, runner: Runner) -> Lookup:
+    def lookup(self, name: str) -> SharedLookup | LookupFunction:
         with self._lock:
             if name not in self._lookups:
-                self._lookups[name] = open_lookup(self, name, runner)
+                self._lookups[name] = open_lookup(self.project, self.topic_manager, name)
                 self._closers.callback(self._lookups[name].close)
             return self._lookups[name]
 

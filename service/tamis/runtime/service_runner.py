@@ -1,179 +1,184 @@
-"""Keeps one service running: finds its topics, joins its group, and takes one lease after another."""
+"""The service runner: keeps one service in its consumer group, through one session after another."""
 
 import asyncio
 import copy
 import logging
-from collections.abc import Coroutine
-from concurrent.futures import Future
+from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from tamis.dataflow.defaults import is_path
-from tamis.dataflow.model import Service, TopicSinkSettings
-from tamis.errors import ConfigError, RunError, Unavailable
-from tamis.runtime.poll_loop import PollLoop, first_of
-from tamis.runtime.processor import Processor
+from tamis.connectors.topic import TopicSource
+from tamis.errors import RunError, Unavailable
+from tamis.observe.status import Report, ServiceMetrics
+from tamis.records import TopicPartition
+from tamis.retry import Backoff
+from tamis.runtime.checkpoint import Checkpoint
+from tamis.runtime.commit_strategies import GroupCommit
+from tamis.runtime.poll_loop import PollLoop
+from tamis.runtime.processor import BatchProcessor, start_processor
 from tamis.runtime.resources import Resources
-from tamis.runtime.status import Report, ServiceMetrics
 from tamis.runtime.topics import changelog
-from tamis.runtime.topics.manager import TopicManager
-from tamis.threads import JobThread
-from tamis.topics.contract import GroupMember, PartitionsLost, Start, Subscription
+from tamis.runtime.topics.provision import provision
+from tamis.threads import cancel_all, first_of
+from tamis.topics.contract import GroupMember, GroupSession, PartitionsLost, Start, Subscription
+from tamis.topology.graph import SourceNode
+from tamis.topology.planner import plan
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-_PATTERN_SECONDS = 5.0
+PATTERN_SECONDS = 5.0
+"""How often a source's `pattern` is matched against the broker's topics."""
 
 
-class _Stopped(Exception):
-    pass
-
-
-async def provision(topic_manager: TopicManager, service: Service) -> dict[str, Start]:
-    """Make sure of every topic that a service needs, and read their settings afresh. Gives its sources."""
-    sources = await topic_manager.sources(service)
-    compacted = [name for name in sources if topic_manager.known[name].compacted]
-    stops = [f"step {each.name}" for each in service.steps() if each.stops_tombstones]
-    stops += [
-        f"the route to {each.id}"
-        for each in service.sinks
-        if isinstance(each, TopicSinkSettings) and each.route
-    ]
-    if compacted and stops and service.tombstones is None:
-        raise ConfigError(
-            f"topic {compacted[0]} is compacted, so its tombstones are deletes, and they cannot simply pass "
-            f"{stops[0]}. Say on the service what they should do: `tombstones: forward`, `drop` or `process`"
-        )
-    await topic_manager.sinks(service)
-    if not is_path(str(service.dead_letters)):
-        await topic_manager.dead_letters(str(service.dead_letters), list(sources))
-    if not service.is_finite:
-        await changelog.prepare(topic_manager, service)
-    return sources
+class _Interrupted(Exception):
+    """A step of joining was cut short by a stop or a rebalance."""
 
 
 class ServiceRunner:
+    """Runs one service on topics.
+
+    Any error ends the session: uncommitted work and all state are dropped, and the next session starts from
+    the committed offsets. That is the only recovery path."""
+
     def __init__(self, name: str, resources: Resources, stop: asyncio.Event, *, until_idle: bool) -> None:
         assert resources.topic_manager
-        self.name, self.resources, self.topic_manager, self.stop = (
-            name,
+        self.name, self.topology = name, plan(resources.project, name)
+        self.processor: BatchProcessor | None = None
+        self._resources, self._topic_manager, self._clock = (
             resources,
             resources.topic_manager,
-            stop,
+            resources.clock,
         )
-        self.service, self.until_idle = resources.project.flow.services[name], until_idle
-        self.metrics = ServiceMetrics(name, str(self.service.dead_letters))
-        self.processor: Processor | None = None
-        self._thread = JobThread(f"tamis-{name}")
-        self._member: tuple[Subscription, GroupMember] | None = None
-        self._shift: PollLoop | None = None
-        self._fault: str | None = None
-        self._unconfirmed = False
+        self._service, self._stop, self._until_idle = self.topology.service, stop, until_idle
+        self._metrics = ServiceMetrics(name, str(self._service.dead_letters), self._clock)
+        self._membership: tuple[Subscription, GroupMember] | None = None
+        self._poll_loop: PollLoop | None = None
+        self._restoring: dict[str, tuple[int, int]] | None = None
+        self._outage: str | None = None
+        self._lost_work = False
+        self._last_commit_error: str | None = None
+        """Why the last session could not commit. It stands until this one has, so that a service whose every
+        commit fails does not look ready between its attempts."""
 
     def report(self) -> Report:
-        report = copy.deepcopy(self.metrics.totals)
-        if self._shift:
-            self._shift.describe(report)
-        else:
-            report.starting, report.busy = f"joining group {self.service.group}", True
-            report.faults += filter(None, [self._fault])
+        report = copy.deepcopy(self._metrics.totals)
+        if self._poll_loop is None:
+            report.starting, report.busy = f"joining group {self._service.group}", True
+            report.faults += filter(None, [self._outage])
+            return report
+        if self._restoring is not None:
+            report.restoring, report.starting = dict(self._restoring), "restoring state"
+        self._poll_loop.describe(report)
+        if self._last_commit_error and any(report.lag.values()):
+            report.faults.append(self._last_commit_error)
         return report
 
-    async def serve(self) -> None:
-        """Until `stop` is set. Raises RunError if finished work could not be committed by then."""
-        pause = 0.05
+    async def run(self) -> None:
+        """Run until `stop` is set. Raises RunError if finished work could not be committed by then."""
+        backoff = Backoff(0.05, 1.0, clock=self._clock)
         try:
-            while not self.stop.is_set():
+            while not self._stop.is_set():
                 try:
-                    await self._run_session()
-                    pause = 0.05
-                except _Stopped:
-                    break
+                    with suppress(_Interrupted):
+                        await self._run_session()
+                    backoff.reset()
                 except Unavailable as outage:
-                    if str(outage) != self._fault:
+                    if str(outage) != self._outage:
                         log.warning("service %s: %s", self.name, outage)
-                    self._fault = None if isinstance(outage, PartitionsLost) else str(outage)
-                    await first_of(self.stop.wait(), asyncio.sleep(pause))
-                    pause = min(2 * pause, 1.0)
-            if self._unconfirmed and self._fault:
+                    self._outage = None if isinstance(outage, PartitionsLost) else str(outage)
+                    await self._clock.wait(backoff.next_delay(), self._stop)
+            if self._lost_work and self._outage:
                 raise RunError(
-                    f"service {self.name} stopped with unconfirmed work, which will be redone: {self._fault}"
+                    f"service {self.name} stopped with unconfirmed work, which will be redone: {self._outage}"
                 )
         finally:
-            await self._close()
+            await self._leave()
+            if self.processor:
+                await asyncio.to_thread(self.processor.close)
 
     async def _run_session(self) -> None:
-        sources = await self._unless_stopped(provision(self.topic_manager, self.service))
+        sources = await _unless(self._stop.wait(), provision(self._topic_manager, self.topology))
         if self.processor is None:
-            building = self._thread.submit(
-                lambda: Processor(self.name, self.resources, gives_up=self.until_idle)
-            )
-            self.processor = await self._unless_stopped(_result(building))
-        stores = self.processor.plan.stores.values()
-        sole_owner = not all(store.per_partition for store in stores)
-        subscription = Subscription(str(self.service.group), sources, sole_owner, atomic=bool(stores))
-        if self._member and self._member[0] != subscription:
-            await self._leave()
-        if self._member is None:
-            self._member = (
-                subscription,
-                await self._unless_stopped(self.topic_manager.topics.join(subscription)),
-            )
-        session = await self._unless_stopped(self._member[1].session())
+            starting = start_processor(self.topology, self._resources, gives_up=self._until_idle)
+            self.processor = await _unless(self._stop.wait(), starting)
+        processor = self.processor
+        session = await self._join(sources)
         count = len(session.positions)
         log.info(
             "service %s reads %d partition%s of %s", self.name, count, "s" * (count != 1), ", ".join(sources)
         )
-        last_commit_error, self._fault = self._fault if self._unconfirmed else None, None
-        self._shift = shift = PollLoop(
-            session,
-            self.topic_manager.topics,
-            self.processor,
-            self._thread,
-            self.metrics,
-            draining=self.until_idle,
-            last_commit_error=last_commit_error,
-        )
+        self._last_commit_error, self._outage = self._outage if self._lost_work else None, None
+        source = TopicSource(session, self._source_of, draining=self._until_idle)
+        strategy = GroupCommit(session, self._service, self._clock)
+        self._poll_loop = poll_loop = PollLoop(source, processor, strategy, self._committed)
         try:
-            await shift.work(lambda: first_of(self.stop.wait(), self._other_sources(sources)))
+            await _unless(self._session_end(session, sources), self._restore(processor, session))
+            await poll_loop.run(self._session_end(session, sources))
         finally:
             await session.release()
-            self._shift, self._unconfirmed = None, not shift.outbox.is_empty
+            self._poll_loop, self._lost_work = None, poll_loop.has_uncommitted_work
+
+    async def _join(self, sources: dict[str, Start]) -> GroupSession:
+        topology = self.topology
+        atomic = bool(topology.stateful_steps)
+        subscription = Subscription(str(self._service.group), sources, topology.needs_sole_owner, atomic)
+        if self._membership and self._membership[0] != subscription:
+            await self._leave()
+        if self._membership is None:
+            self._membership = (
+                subscription,
+                await _unless(self._stop.wait(), self._topic_manager.broker.join(subscription)),
+            )
+        return await _unless(self._stop.wait(), self._membership[1].session())
+
+    async def _restore(self, processor: BatchProcessor, session: GroupSession) -> None:
+        restoring: dict[str, tuple[int, int]] = {}
+        self._restoring = restoring
+        await processor.thread.run(lambda: None)  # the last session's batch may still be touching the state
+        await changelog.restore(
+            self._topic_manager.broker,
+            self.topology,
+            processor.tasks,
+            session.positions,
+            lambda step, done, total: restoring.update({step: (done, total)}),
+        )
+        self._restoring = None
+
+    async def _session_end(self, session: GroupSession, sources: dict[str, Start]) -> None:
+        await first_of(self._stop.wait(), session.revoked.wait(), self._other_sources(sources))
 
     async def _other_sources(self, sources: dict[str, Start]) -> None:
         """Returns when a pattern matches other topics than before."""
-        topics = self.resources.project.flow.topics
-        if not any(each.type == "topic" and topics[each.id].pattern for each in self.service.sources):
+        if not any(source.topic and source.topic.pattern for source in self.topology.sources.values()):
             await asyncio.Event().wait()
         while True:
-            await asyncio.sleep(_PATTERN_SECONDS)
-            with suppress(Unavailable):  # the lease reports an outage, and outlasts it
-                if await self.topic_manager.sources(self.service) != sources:
+            await self._clock.wait(PATTERN_SECONDS)
+            with suppress(Unavailable):  # the session reports an outage, and outlasts it
+                if await self._topic_manager.sources(self._service) != sources:
                     return
 
-    async def _unless_stopped(self, call: Coroutine[Any, Any, T]) -> T:
-        task, stopped = asyncio.create_task(call), asyncio.create_task(self.stop.wait())
-        try:
-            await asyncio.wait([task, stopped], return_when=asyncio.FIRST_COMPLETED)
-            if task.done():
-                return task.result()
-            raise _Stopped
-        finally:
-            for each in (task, stopped):
-                each.cancel()
-            await asyncio.gather(task, stopped, return_exceptions=True)
+    def _source_of(self, tp: TopicPartition) -> SourceNode:
+        if source := self.topology.source_of(tp.topic):
+            return source
+        raise RunError(f"group {self._service.group} gave this worker {tp}, which it does not read")
+
+    def _committed(self, checkpoint: Checkpoint, seconds: float) -> None:
+        self._last_commit_error = None
+        self._metrics.committed(checkpoint.counters, checkpoint.failure_counts, seconds)
 
     async def _leave(self) -> None:
-        if self._member:
-            member, self._member = self._member[1], None
+        if self._membership:
+            member, self._membership = self._membership[1], None
             await member.leave()
 
-    async def _close(self) -> None:
-        await self._leave()
-        if self.processor:  # all that counts has been flushed
-            await first_of(_result(self._thread.submit(self.processor.abort)), asyncio.sleep(1))
-        self._thread.close()
 
-
-async def _result(future: Future[T]) -> T:
-    return await asyncio.wrap_future(future)
+async def _unless(interruption: Awaitable[Any], call: Coroutine[Any, Any, T]) -> T:
+    """The call's result. Raises _Interrupted if the interruption comes first."""
+    task, interrupted = asyncio.create_task(call), asyncio.ensure_future(interruption)
+    try:
+        await asyncio.wait([task, interrupted], return_when=asyncio.FIRST_COMPLETED)
+        if task.done():
+            return task.result()
+        raise _Interrupted
+    finally:
+        await cancel_all(task, interrupted)

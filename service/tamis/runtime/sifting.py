@@ -6,8 +6,8 @@ from typing import Any
 
 from tamis.batch.batch import Batch, Read
 from tamis.batch.signals import BatchContext
-from tamis.runtime.checkpoint import Counters
-from tamis.runtime.plan import Stage
+from tamis.observe.counters import Counters
+from tamis.steps.base import Stage
 from tamis.steps.calling.one_pass import Counts, OnePass
 
 

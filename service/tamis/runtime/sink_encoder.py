@@ -1,12 +1,11 @@
-"""Turns a batch into what a sink takes."""
+"""The sink encoder: turns a batch into the bytes that a sink takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from tamis.batch.batch import Batch, Failures, RecordBatch, attempt
+from tamis.batch.batch import Batch, Failures, attempt
 from tamis.batch.metadata import NewKey
-from tamis.dataflow.model import Service, SinkSettings, TopicSinkSettings
+from tamis.batch.sink_batch import SinkBatch
 from tamis.errors import RecordError
 from tamis.formats.converters import BYTES, KEY, Converter, Json
 from tamis.formats.json import kind_of
@@ -14,67 +13,34 @@ from tamis.records import Output
 from tamis.runtime.resources import Resources
 from tamis.steps.expressions import Columns
 from tamis.topics.rules import is_topic_name
+from tamis.topology.graph import SinkNode
 
 MAX_ROUTES = 1000
 """Topics that one sink may route to. A route made from a wrong field must not fill the cluster with topics."""
 
 
-@dataclass(slots=True)
-class SinkBatch:
-    """Records on their way to one sink. `rows` are their indexes in `fork`, the input of segment `entry`."""
+class SinkEncoder:
+    """Encodes the records of one sink, routes them to their topics, and finds those that a topic would refuse."""
 
-    outlet: "SinkNode"
-    output: Output
-    entry: str
-    input: RecordBatch
-    rows: Sequence[int]
-
-    def only(self, indexes: Sequence[int], topic: str) -> "SinkBatch":
-        old = self.output
-        columns: list[Sequence[Any]] = [
-            old.keys,
-            old.values,
-            old.headers,
-            old.timestamps,
-            old.lanes,
-            self.rows,
-        ]
-        keys, values, headers, timestamps, lanes, rows = ([each[i] for i in indexes] for each in columns)
-        return SinkBatch(
-            self.outlet, Output(topic, keys, values, headers, timestamps, lanes), self.entry, self.input, rows
-        )
-
-    def without(self, refused: Failures) -> "SinkBatch":
-        return self.only(
-            [index for index in range(len(self.rows)) if index not in refused], self.output.topic
-        )
-
-
-class SinkNode:
-    def __init__(self, name: str, sink: SinkSettings, service: Service, resources: Resources) -> None:
-        project = resources.project
-        self.name, self.sink, self.topic_manager = name, sink, resources.topic_manager
-        self.converter = project.serdes.sink(service, sink)
-        self.topic = project.flow.topics[sink.id] if isinstance(sink, TopicSinkSettings) else None
-        self.keys = project.serdes.key(sink.id) if isinstance(sink, TopicSinkSettings) else None
-        route = sink.route if isinstance(sink, TopicSinkSettings) else None
-        self.route = Columns([route], project.flow.context) if route else None
+    def __init__(self, node: SinkNode, resources: Resources) -> None:
+        self.node, self.topic_manager = node, resources.topic_manager
+        self.route = Columns([node.route], resources.project.flow.context) if node.route else None
         self._routes: set[str] = set()
 
-    def deliveries(self, batch: Batch, entry: str) -> list[SinkBatch]:
+    def encode(self, batch: Batch, entry: str) -> list[SinkBatch]:
         """Records that cannot be encoded or routed fail in the batch."""
         routes: dict[int, str] = {}
         if self.route:
-            names = batch.each(self._checked_route, self.route.of(batch)[0])
+            names = batch.try_map(self._checked_route, self.route.of(batch)[0])
             routes = dict(zip(batch.rows, names))
         rows, messages, values = batch.in_order(self._encoded(batch))
         keys = [each.key for each in messages]
         partitions = batch.input.partitions
         lanes = [partitions[row].partition for row in rows] if None in keys else [0] * len(keys)
-        name = (self.topic and self.topic.name) or self.name
+        name = (self.node.topic and self.node.topic.name) or self.node.name
         headers, timestamps = [each.headers for each in messages], [each.timestamp for each in messages]
         output = Output(name, keys, values, headers, timestamps, lanes)
-        whole = SinkBatch(self, output, entry, batch.input, rows)
+        whole = SinkBatch(self.node.name, output, entry, batch.input, rows)
         if not self.route:
             return [whole]
         by_topic: dict[str, list[int]] = {}
@@ -83,9 +49,9 @@ class SinkNode:
         return [whole.only(indexes, topic) for topic, indexes in by_topic.items()]
 
     def _encoded(self, batch: Batch) -> Sequence[bytes | None]:
-        converter = self.converter
+        converter = self.node.converter
         if batch.payloads is not None and (adopt := converter.adopter(batch.converter)):
-            return batch.each(lambda payload: None if payload is None else adopt(payload), batch.freeze())
+            return batch.try_map(lambda payload: None if payload is None else adopt(payload), batch.freeze())
         untouched_json = batch.original and isinstance(batch.converter, Json)
         if batch.payloads is None or not (
             converter.takes_as_is(batch.converter) or (converter == BYTES and untouched_json)
@@ -93,52 +59,51 @@ class SinkNode:
             return batch.encode(converter)
         if (check := converter.check) and converter != batch.converter:
             pairs = list(zip(batch.values(), batch.freeze()))
-            batch.each(lambda pair: pair[1] is None or check(pair[0]), pairs)
+            batch.try_map(lambda pair: pair[1] is None or check(pair[0]), pairs)
         return batch.freeze()
 
     def _checked_route(self, name: Any) -> str:
-        assert self.topic
+        assert self.node.topic
         if not isinstance(name, str):
             raise RecordError(f"the route should give a topic's name, but gave {kind_of(name)}")
         if name not in self._routes:
-            if not (is_topic_name(name) and self.topic.matches(name)):
+            if not (is_topic_name(name) and self.node.topic.matches(name)):
                 raise RecordError(
-                    f"the route gave {name[:300]!r}, which is no topic name that matches {self.topic.pattern}"
+                    f"the route gave {name[:300]!r}, which is no topic name that matches {self.node.topic.pattern}"
                 )
             if len(self._routes) >= MAX_ROUTES:
                 raise RecordError(
                     f"the route gave {name!r}, but this sink has its {MAX_ROUTES} topics already"
                 )
-            if self.topic_manager and name not in self.topic_manager.known:
-                if self.topic_manager.project.settings.create_topics:
-                    self.topic_manager.blocking(self.topic_manager.declared(name, self.topic))
-                elif not self.topic_manager.blocking(self.topic_manager.find(name)):
-                    raise RecordError(
-                        f"the route gave {name!r}, which does not exist (TAMIS_CREATE_TOPICS is false)"
-                    )
+            if self.topic_manager and not self.topic_manager.admit_route(name, self.node.topic):
+                raise RecordError(
+                    f"the route gave {name!r}, which does not exist (TAMIS_CREATE_TOPICS is false)"
+                )
             self._routes.add(name)
         return name
 
-    def convert_keys(self, delivery: SinkBatch) -> Failures:
+    def convert_keys(self, records: SinkBatch) -> Failures:
         """Put the keys in the form that the sink declares. Gives the records whose keys do not fit."""
-        keys, source = delivery.output.keys, delivery.input.keys
-        if self.keys is None or (self.keys == source and NewKey not in set(map(type, keys))):
+        keys, source = records.output.keys, records.input.keys
+        if self.node.keys is None or (self.node.keys == source and NewKey not in set(map(type, keys))):
             if NewKey in set(map(type, keys)):
-                delivery.output.keys = [None if key is None else bytes(key) for key in keys]
+                records.output.keys = [None if key is None else bytes(key) for key in keys]
             return {}
-        wanted = self.keys
+        wanted = self.node.keys
         converted, failures = attempt(lambda key: _converted(key, source, wanted), keys)
         fitting = iter(converted)
-        delivery.output.keys = [None if index in failures else next(fitting) for index in range(len(keys))]
+        records.output.keys = [None if index in failures else next(fitting) for index in range(len(keys))]
         return failures
 
-    def misfits(self, delivery: SinkBatch) -> Failures:
+    def misfits(self, records: SinkBatch) -> Failures:
         """The records that the topic would refuse."""
         info = (
-            self.topic_manager.known.get(delivery.output.topic) if self.topic_manager and self.topic else None
+            self.topic_manager.known.get(records.output.topic)
+            if self.topic_manager and self.node.topic
+            else None
         )
         return (
-            {index: RecordError(why) for index, why in info.misfits(delivery.output).items()} if info else {}
+            {index: RecordError(why) for index, why in info.misfits(records.output).items()} if info else {}
         )
 
 

@@ -38,11 +38,13 @@ class FollowedTopic:
         self._index = KeyedIndex(self._name)
         self._outage: str | None = None
         self._has_warned = False
-        self._background = BlockingBroker(project.settings)
+        self._connection = BlockingBroker(project.settings)
         try:
-            self._following = self._background.start(self._follow(self._background.call(self._first_load())))
+            self._following = self._connection.loop.submit(
+                self._follow(self._connection.loop.call(self._first_load()))
+            )
         except BaseException:
-            self._background.close()
+            self._connection.close()
             raise
 
     def columns(self) -> Sequence[str] | None:
@@ -63,23 +65,23 @@ class FollowedTopic:
             return self._index.fetch(columns, keys)
 
     def close(self) -> None:
-        self._background.close()
+        self._connection.close()
 
     async def _first_load(self) -> dict[TopicPartition, int]:
-        topics = self._background.topics
-        if not await topics.describe(self._name):
-            hint = suggestion(self._name, await topics.names())
+        broker = self._connection.broker
+        if not await broker.describe(self._name):
+            hint = suggestion(self._name, await broker.names())
             raise RunError(f"the lookup's topic {self._name} does not exist{hint}")
         return await self._load()
 
     async def _load(self) -> dict[TopicPartition, int]:
         """Gives the offsets at which to go on."""
-        topics = self._background.topics
-        spans = await topics.spans(self._name, settled=True)
+        broker = self._connection.broker
+        spans = await broker.spans(self._name, settled=True)
         at, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
         with self._lock:
             self._index = KeyedIndex(f"topic {self._name}", stand_in=(OWN_KEY, self._own_key))
-        async with aclosing(topics.read(at, ends)) as chunks:
+        async with aclosing(broker.read(at, ends)) as chunks:
             async for chunk in chunks:
                 self._apply(chunk)
         return ends
@@ -97,10 +99,10 @@ class FollowedTopic:
                 await asyncio.sleep(1)
 
     async def _read_on(self, at: dict[TopicPartition, int]) -> None:
-        topics = self._background.topics
-        for tp, span in (await topics.spans(self._name)).items():
+        broker = self._connection.broker
+        for tp, span in (await broker.spans(self._name)).items():
             at.setdefault(tp, span.start)
-        async with aclosing(topics.read(dict(at))) as chunks:
+        async with aclosing(broker.read(dict(at))) as chunks:
             async for chunk in chunks:
                 self._apply(chunk)
                 at[chunk.tp] = chunk.next_offset

@@ -1,1 +1,1 @@
-"""Keyed stores."""
+"""What a task keeps between batches: key-value stores, timers and watermarks."""

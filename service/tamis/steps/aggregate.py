@@ -1,17 +1,19 @@
 """The `aggregate` operator."""
 
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from tamis.declarations import Duration, Model, as_written, parsed_by
 from tamis.errors import suggestion
 from tamis.expression import parse_call
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.expressions import Expr, checked
 from tamis.steps.stateful.groups import Groups, Measure
 from tamis.steps.stateful.totals import TOTALS
 from tamis.steps.stateful.windows import FixedWindows, Sessions, Timing, Unwindowed
+from tamis.steps.traits import StateTraits, Traits
 
 MAX_OVERLAP = 1000
 """Sliding windows that one record may belong to."""
@@ -100,30 +102,24 @@ class Aggregate(Operator):
             raise ValueError(f"the result would have two fields called {twice[0]!r}")
         return self
 
-    @property
-    def keeps_state(self) -> bool:
-        return True
+    positional: ClassVar = ("values",)
+    example: ClassVar = Example(
+        "name: sales\ngroup_by: {shop: $.shop}\nvalues: {total: sum($.amount)}\nwindow: {tumbling: 1m, time: $.at}",
+        given=[{"shop": "web", "amount": 0.1, "at": 1000}, {"shop": "web", "amount": 0.2, "at": 2000}],
+        expected=[{"shop": "web", "total": 0.3, "window_start": 0, "window_end": 60000}],
+    )
 
-    @property
-    def holds(self) -> bool:
-        return self.window is not None
-
-    @property
-    def follows_key(self) -> bool:
-        return any(each.variable == "key" for each in self.group_by.values())
-
-    @property
-    def changes_keys(self) -> bool:
-        return True
-
-    @property
-    def state_settings(self) -> object:
-        window = self.window
-        return {
-            "group_by": [each.text.strip() for each in self.group_by.values()],
-            "values": [each.text for each in self.values.values()],
+    @cached_property
+    def traits(self) -> Traits:
+        window, groups = self.window, self.group_by.values()
+        settings = {
+            "group_by": [group.text.strip() for group in groups],
+            "values": [measure.text for measure in self.values.values()],
             "window": window and [bool(window.session), *window.timing[:2], window.time and window.time.text],
         }
+        by_key = any(group.variable == "key" for group in groups)
+        state = StateTraits(settings, by_record_key=by_key, holds=window is not None, aggregates=True)
+        return Traits(changes_keys=True, state=state)
 
     def build(self, ctx: OperatorContext) -> Step:
         groups = Groups(self.group_by, self.values, self.window.time if self.window else None, ctx)

@@ -1,5 +1,6 @@
 """The `assert` operator."""
 
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from pydantic import Field
@@ -7,8 +8,9 @@ from pydantic import Field
 from tamis.batch.batch import Batch
 from tamis.batch.metadata import as_record
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.expressions import Columns, Expr
+from tamis.steps.traits import Traits
 
 
 class Assert(Operator):
@@ -18,7 +20,17 @@ class Assert(Operator):
     expression: Expr = Field(description="What must be true")
     message: str | None = Field(None, description="The start of the error's text")
 
-    changes_value: ClassVar = False
+    positional: ClassVar = ("expression", "message")
+    example: ClassVar = Example(
+        "expression: $.amount > 0\nmessage: not positive",
+        given=[{"amount": 5}, {"amount": -5}],
+        expected=[{"amount": 5}],
+        dead_letters=1,
+    )
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(changes_value=False)
 
     def build(self, ctx: OperatorContext) -> Step:
         return _Assert(self, ctx)

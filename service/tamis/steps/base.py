@@ -1,44 +1,50 @@
-"""What every operator shares: how it is declared, what it is given, and what it does to a batch."""
+"""The two halves of an operator: its declaration, `Operator`, and the `Step` that this builds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from tamis.batch.batch import Batch
+from tamis.clock import Clock
 from tamis.declarations import Model, Name, OnError
 from tamis.functions.context import CallContext
-from tamis.records import Record
+from tamis.records import Message, Record, TopicPartition
+from tamis.state.step_state import StepState
+from tamis.state.timers import FOREVER
+from tamis.state.watermarks import InputProgress, OutputWatermark
+from tamis.steps.traits import Traits
+
+Emitted = list[tuple[TopicPartition, Message]]
+"""Records that come out of state, their values encoded by `KEPT`."""
 
 
 @dataclass(frozen=True)
 class OperatorContext(CallContext):
     """What a step gets when it is built."""
 
+    clock: Clock
     lookup: Callable[[str], Any]
-    """The lookup of this name, as a `RightSide` or `LookupFunction` of `tamis.steps.joining.sides`."""
-    memory: Any
-    """The step's state, as `tamis.steps.stateful.memory.Memory`."""
+    """Opens the lookup of this name, as a `RightSide` or a `LookupFunction`."""
+    state: StepState | None
+    """Set if the operator's traits ask for it."""
     follows: str | None = None
     """For an aggregate: the earlier step out of whose state its records come, if any."""
-    finite: bool = False
-    """The input ends, as a file does. Nothing is late, and what is held comes out at the end."""
+    bounded: bool = False
+    """Whether the input ends, as a file does. Then nothing is late, and what is held comes out at the end."""
     strict: bool = False
-    """Look for mistakes in every record, not in a sample, and fail the record: for `test` and `explain`."""
+    """Whether to look for mistakes in every record, not in a sample, and fail it: for `test` and `explain`."""
 
 
 class Step:
-    """A built operator."""
+    """A built operator. One instance serves all of a worker's tasks, on one thread."""
 
     rekeys = False
-    """It may change keys, so that a tombstone passing it would delete the wrong record."""
-    stops_tombstones = False
-    """Tombstones must not pass it for some other reason."""
+    """Whether it has been seen to change a key."""
     sifts = False
-    """It only keeps or drops, and can tell which from a record's bytes. Asking twice does no harm."""
+    """Whether it only keeps or drops, and can tell which from a record's bytes. Asking twice does no harm."""
 
     def process(self, batch: Batch) -> None:
         """Change the batch in place. Raises a `Signal` or `Unavailable` to end the whole batch."""
@@ -46,16 +52,49 @@ class Step:
 
     def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
         """For a step that `sifts`: whether it keeps each of these JSON records. Raises some Exception unless
-        that is all that `apply` would make of them."""
+        that is all that `process` would make of them."""
         raise NotImplementedError
 
     def why(self, record: Record[Any]) -> str | None:
         """Why this record, as it came in, was dropped. It changes nothing and calls no user's function."""
         return None
 
+    def why_passed(self, record: Record[Any]) -> str | None:
+        """The same for a record that went on unchanged, if there is something to say."""
+        return None
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        """What a file run's report should say about this step, given its counters."""
+        return []
+
+
+class StatefulStep(Step):
+    """A step with state, whose timers fire as the watermark passes them."""
+
+    watermark_ms: int | None = None
+    """Its lowest watermark, for `/status`."""
+    has_expired_keys = False
+    """Whether the last `on_watermark` left some for the next."""
+    output_watermark = OutputWatermark(-FOREVER, 0, None)
+
+    def on_watermark(self, progress: InputProgress) -> Emitted:
+        """Advance the watermark of each task, expire the keys that it passes, and give the records they held."""
+        raise NotImplementedError
+
+
+class Example(NamedTuple):
+    """An operator's example in the reference, which the tests run."""
+
+    settings: str
+    """As YAML."""
+    given: Sequence[Any]
+    expected: Sequence[Any]
+    dead_letters: int = 0
+    lookups: Mapping[str, Sequence[Any]] = {}
+
 
 class Operator(Model):
-    """An operator's declaration: its docstring and fields feed validation, the schema, the docs and `Flow`."""
+    """An operator's declaration. Validation, the schema, the reference and `Flow` read its docstring and fields."""
 
     operator: str
     name: Name | None = Field(
@@ -63,67 +102,22 @@ class Operator(Model):
     )
     on_error: OnError | None = Field(None, description="What a failing record does. Default: the service's")
 
-    multiplies: ClassVar[bool] = False
-    """It can give several records for one."""
-    changes_value: ClassVar[bool] = True
+    positional: ClassVar[tuple[str, ...]] = ()
+    """The settings that its method on `Flow` takes by position too."""
+    example: ClassVar[Example | None] = None
 
-    @property
-    def keeps_state(self) -> bool:
-        return False
-
-    @property
-    def holds(self) -> bool:
-        """Whether on a topic it keeps records, or their totals, until some time has come."""
-        return False
-
-    @property
-    def follows_key(self) -> bool:
-        """Whether its state is keyed by the record's own key, and so can be kept per partition."""
-        return False
-
-    @property
-    def state_settings(self) -> object:
-        """The settings that give its stored state a meaning, as JSON."""
-        return None
-
-    def check_on_topic(self) -> None:
-        """Raises ValueError if it cannot work on an input that never ends."""
-
-    @property
-    def forks(self) -> bool:
-        """What leaves it is kept, for dead letters and their replay."""
-        return self.multiplies or self.keeps_state
-
-    @property
-    def changes_keys(self) -> bool:
-        return False
-
-    @property
-    def may_rekey(self) -> bool:
-        """Whether a change of key cannot be ruled out."""
-        return self.changes_keys
-
-    @property
-    def stops_tombstones(self) -> bool:
-        return self.changes_keys
-
-    @property
-    def default_name(self) -> str | None:
-        return None
-
-    @property
-    def error_policy(self) -> OnError | None:
-        return self.on_error
-
-    @property
-    def takes(self) -> type | None:
-        """`str` or `bytes` if that is what it asks for; this decides an unset converter."""
-        return None
-
-    @property
-    def gives(self) -> type | None:
-        """The same for what it returns."""
-        return None
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits()
 
     def build(self, ctx: OperatorContext) -> Step:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A step with its name and its declaration."""
+
+    name: str
+    operator: Operator
+    step: Step

@@ -1,13 +1,15 @@
 """The `clean` operator."""
 
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from tamis.batch.batch import Batch
 from tamis.formats.values.text import clean
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
+from tamis.steps.traits import Traits
 
 
 class Clean(Operator):
@@ -24,13 +26,22 @@ class Clean(Operator):
         description="Names or paths, such as `offer.title`. Default: all text, at any depth",
     )
 
+    positional: ClassVar = ("fields",)
+    example: ClassVar = Example(
+        "", given=[{"name": "  Ana   Lind ", "note": " "}], expected=[{"name": "Ana Lind", "note": None}]
+    )
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(has_maskable_errors=True)
+
     def build(self, ctx: OperatorContext) -> Step:
         return _Clean(self.fields or ())
 
 
 class _Clean(FieldStep):
     def process(self, batch: Batch) -> None:
-        batch.replace(batch.each(self._some if self.fields else _whole, batch.plain_values()), plain=True)
+        batch.replace(batch.try_map(self._some if self.fields else _whole, batch.plain_values()), plain=True)
 
     def _some(self, value: Any) -> Any:
         for field in self.fields:

@@ -1,15 +1,17 @@
 """The `coerce` operator."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
 from tamis.batch.batch import Batch
 from tamis.coercion import Coercion
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
+from tamis.steps.traits import Traits
 
 
 class Coerce(Operator):
@@ -26,6 +28,17 @@ class Coerce(Operator):
         description="By name or path: a type, or `type` with `format`, `decimal` or `timezone`",
     )
 
+    positional: ClassVar = ("fields",)
+    example: ClassVar = Example(
+        "fields:\n  price: price\n  day: {type: date, format: dd/MM/yyyy}",
+        given=[{"price": "1.234,56 €", "day": "05/03/2024"}],
+        expected=[{"price": 1234.56, "day": "2024-03-05"}],
+    )
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(has_maskable_errors=True)
+
     def build(self, ctx: OperatorContext) -> Step:
         return _Coerce(self.fields)
 
@@ -36,7 +49,7 @@ class _Coerce(FieldStep):
         self.converters = [(field, types[field.name].converter()) for field in self.fields]
 
     def process(self, batch: Batch) -> None:
-        batch.replace(batch.each(self._typed, batch.plain_values()), plain=True)
+        batch.replace(batch.try_map(self._typed, batch.plain_values()), plain=True)
 
     def _typed(self, value: Any) -> Any:
         for field, convert in self.converters:

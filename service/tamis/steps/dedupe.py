@@ -8,6 +8,7 @@ come out of order, or one partition is far behind another.
 import bisect
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cached_property
 from itertools import chain
 from operator import itemgetter
 from typing import Annotated, Any, ClassVar, Literal
@@ -21,11 +22,15 @@ from tamis.declarations import Duration
 from tamis.errors import RecordError
 from tamis.formats.converters import KEPT
 from tamis.records import Message, PlainMessage, Record, TopicPartition
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.state.step_state import Watermark
+from tamis.state.store import StateStore
+from tamis.state.timers import FOREVER, TIMER_SIZE, encode_timer
+from tamis.steps.base import Emitted, Example, Operator, OperatorContext, Step
 from tamis.steps.expressions import Columns, Expr
-from tamis.steps.stateful.clock import Watermark, instant
-from tamis.steps.stateful.keyed import Check, KeyedStep, Released, key_check, prepared
-from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_bytes, exact_number, runs
+from tamis.steps.stateful.event_time import instant
+from tamis.steps.stateful.keyed import Check, KeyedStep, key_check, prepared
+from tamis.steps.stateful.keys import by_partition, check_entry, exact_number
+from tamis.steps.traits import StateTraits, Traits
 
 _NULL = b"null"
 _PERIOD_BYTES = 30
@@ -52,38 +57,29 @@ class Dedupe(Operator):
     )
     time: Expr | None = Field(None, description="The record's time. Default: its timestamp")
 
-    changes_value: ClassVar = False
-
     @property
     def holds(self) -> bool:
         return self.keep == "latest" or self.order_by is not None
 
-    @property
-    def keeps_state(self) -> bool:
-        return True
+    positional: ClassVar = ("key",)
+    example: ClassVar = Example(
+        "name: once\nkey: $.id\nwithin: 1h",
+        given=[{"id": 1, "try": 1}, {"id": 2, "try": 1}, {"id": 1, "try": 2}],
+        expected=[{"id": 1, "try": 1}, {"id": 2, "try": 1}],
+    )
 
-    @property
-    def follows_key(self) -> bool:
-        return self.key.variable == "key"
-
-    @property
-    def stops_tombstones(self) -> bool:
-        """A delete would overtake the record that is held."""
-        return self.holds
-
-    @property
-    def state_settings(self) -> object:
+    @cached_property
+    def traits(self) -> Traits:
         texts = {name: getattr(self, name) for name in ("key", "order_by", "time")}
-        return {name: each and each.text.strip() for name, each in texts.items()} | {
-            "keep": self.keep,
-            "within": self.within,
-        }
-
-    def check_on_topic(self) -> None:
-        if self.within is None:
-            raise ValueError(
-                "on a topic, dedupe needs `within` (such as 1h), or it would keep every key for ever"
-            )
+        settings = {name: expression and expression.text.strip() for name, expression in texts.items()}
+        endless = "on a topic, dedupe needs `within` (such as 1h), or it would keep every key for ever"
+        state = StateTraits(
+            settings | {"keep": self.keep, "within": self.within},
+            by_record_key=self.key.variable == "key",
+            holds=self.holds,
+            needs_bounded_input=None if self.within else endless,
+        )
+        return Traits(changes_value=False, holds_back_records=self.holds, state=state)
 
     def build(self, ctx: OperatorContext) -> Step:
         return (_Holding if self.holds else _First)(self, ctx)
@@ -105,7 +101,7 @@ class _Held(msgspec.Struct, array_like=True, gc=False):
         texts = (self.value, self.key, self.key_json, self.topic, self.order, *chain(*self.headers))
         return sum(len(each or "") + 5 for each in texts) + _PERIOD_BYTES
 
-    def released(self) -> tuple[TopicPartition, Message]:
+    def emitted(self) -> tuple[TopicPartition, Message]:
         headers = [(name.decode(errors="surrogateescape"), value) for name, value in self.headers]
         message = PlainMessage(
             with_value(self.key, self.key_json), self.value, headers, self.timestamp, self.offset
@@ -123,10 +119,9 @@ class _Dedupe(KeyedStep):
         super().__init__(ctx, operator.time, idle=min(60.0, operator.within or 60.0))
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
-        self.life = 2 * FOREVER if self.finite else self.within
-        self.grain = 1 if operator.holds or self.finite else max(1, self.within // _SWEEPS)
+        self.life = 2 * FOREVER if self.bounded else self.within
+        self.grain = 1 if operator.holds or self.bounded else max(1, self.within // _SWEEPS)
         self.holds_ms = min(self.within, FOREVER)
-        self.stops_tombstones = operator.stops_tombstones
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
         self.columns = Columns([each for each in given if each], ctx.context)
 
@@ -145,27 +140,27 @@ class _Dedupe(KeyedStep):
             checks.append((orders, lambda order: _exact(instant(order, label))))
         return prepared(batch, checks)
 
-    def clocks(self, tp: TopicPartition, times: Sequence[int]) -> Sequence[int]:
+    def stream_times(self, store: StateStore, tp: TopicPartition, times: Sequence[int]) -> Sequence[int]:
         """A file may be in any order, so nothing in it is forgotten before its end."""
-        return [-FOREVER] * len(times) if self.finite else self.clock.advance(tp, times)
+        return [-FOREVER] * len(times) if self.bounded else store.advance(tp, times)
 
-    def find(self, periods: Periods, time: int, clock: int) -> int | None:
+    def find(self, periods: Periods, time: int, stream_time: int) -> int | None:
         """The period that a record belongs to. Its own partition's clock says which are forgotten."""
         index = bisect.bisect_right(periods, time - self.within, key=itemgetter(0))
         while index < len(periods) and periods[index][0] < time + self.within:
-            if clock < periods[index][1]:
+            if stream_time < periods[index][1]:
                 return index
             index += 1
         return None
 
-    def open(self, periods: Periods, time: int, clock: int, held: _Held | None) -> None:
+    def open(self, periods: Periods, time: int, stream_time: int, held: _Held | None) -> None:
         """Raises RecordError."""
         self.check_room(periods, held, None)
-        bisect.insort(periods, (time, clock + self.life, held), key=itemgetter(0))
+        bisect.insort(periods, (time, stream_time + self.life, held), key=itemgetter(0))
 
     def check_room(self, periods: Periods, new: _Held | None, old: _Held | None) -> None:
         """All of a key's periods make one record of the changelog."""
-        if not self.finite:
+        if not self.bounded:
             held = [new, *(each for _, _, each in periods if each is not old)] if new else []
             check_entry(_PERIOD_BYTES * len(periods) + sum(each.size for each in held if each))
 
@@ -173,24 +168,27 @@ class _Dedupe(KeyedStep):
         if not periods:
             return None
         end = periods[0][1] if len(periods) == 1 else min(map(itemgetter(1), periods))
-        return due_bytes(end + -end % self.grain) + _pack(periods)
+        return encode_timer(end + -end % self.grain) + _pack(periods)
 
-    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
+    def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
         changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
         held: list[_Held] = []
-        for key in keys:
-            periods = _unpack(reading.table.data[key][DUE:])
+        for key, value in zip(keys, watermark.store.get_many(keys)):
+            assert value
+            periods = _unpack(value[TIMER_SIZE:])
             if len(periods) == 1 and periods[0][2] is None:
                 continue
             changes[key] = self.stored([each for each in periods if each[1] > until])
             held += [record for _, end, record in periods if record and end <= until]
-        reading.table.update(changes)
+        watermark.store.put_many(changes)
         held.sort(key=lambda each: (each.topic, each.partition, each.offset))
-        return [each.released() for each in held]
+        return [each.emitted() for each in held]
 
     def why(self, record: Record[Any]) -> str:
         key = self.operator.key.text.strip()
-        return f"another record with the same `{key}` {'is held for' if self.operator.holds else 'came in'} its period"
+        if self.operator.holds:
+            return f"the {self.operator.keep} record with the same `{key}` goes on when its period ends"
+        return f"another record with the same `{key}` came in its period"
 
 
 def _exact(number: int | float) -> Any:
@@ -202,46 +200,47 @@ class _First(_Dedupe):
         keys, times = self.read(batch)
         mask: list[bool] = []
         failures: Failures = {}
-        for tp, span in runs(batch.partitions()):
-            table, clocks = self.memory.table(tp.partition), self.clocks(tp, times[span])
-            passes, failed = self._sift(table, keys[span], times[span], clocks)
+        for tp, span in by_partition(batch.partitions()):
+            store = self.state.store(tp)
+            stream_times = self.stream_times(store, tp, times[span])
+            passes, failed = self._sift(store, keys[span], times[span], stream_times)
             failures |= {span.start + position: error for position, error in failed.items()}
             mask += passes
         batch.fail(failures)
         batch.keep([each for index, each in enumerate(mask) if index not in failures] if failures else mask)
 
     def _sift(
-        self, table: Table, keys: Sequence[bytes], times: Sequence[int], clocks: Sequence[int]
+        self, store: StateStore, keys: Sequence[bytes], times: Sequence[int], stream_times: Sequence[int]
     ) -> tuple[list[bool], Failures]:
         opened: dict[bytes, Periods] = {}
         several: dict[bytes, Periods] = {}  # these take long to unpack
         failures: Failures = {}
-        mask, stored, within, alone = [], table.data, self.within, self.memory.per_partition
-        for key, time, clock in zip(keys, times, clocks):
+        mask, stored, within, alone = [], store.get, self.within, self.state.partitioned
+        for key, time, stream_time in zip(keys, times, stream_times):
             if (periods := opened.get(key) or several.get(key)) is None:
-                if (value := stored.get(key)) is None:
+                if (value := stored(key)) is None:
                     if key != _NULL:
-                        opened[key] = [(time, clock + self.life, None)]
+                        opened[key] = [(time, stream_time + self.life, None)]
                     mask.append(True)
                     continue
-                if len(periods := _unpack(value[DUE:])) > 1:
+                if len(periods := _unpack(value[TIMER_SIZE:])) > 1:
                     several[key] = periods
             start, end, _ = periods[-1]  # nearly always the only one
-            if clock < end and -within < time - start < within:
+            if stream_time < end and -within < time - start < within:
                 mask.append(False)
-            elif alone and clock >= end and len(periods) == 1:  # no slower partition can still need it
-                opened[key] = [(time, clock + self.life, None)]
+            elif alone and stream_time >= end and len(periods) == 1:  # no slower partition can still need it
+                opened[key] = [(time, stream_time + self.life, None)]
                 mask.append(True)
-            elif self.find(periods, time, clock) is not None:
+            elif self.find(periods, time, stream_time) is not None:
                 mask.append(False)
             else:
                 try:
-                    self.open(periods, time, clock, None)
+                    self.open(periods, time, stream_time, None)
                     opened[key] = periods
                 except RecordError as error:
                     failures[len(mask)] = error
                 mask.append(True)
-        table.update({key: self.stored(periods) for key, periods in opened.items()})
+        store.put_many({key: self.stored(periods) for key, periods in opened.items()})
         return mask, failures
 
 
@@ -255,28 +254,28 @@ class _Holding(_Dedupe):
         payloads, opened = batch.freeze(), 0
         passes = [key == _NULL or payload is None for key, payload in zip(keys, payloads)]
         failures: Failures = {}
-        for tp, span in runs(batch.partitions()):
-            table = self.memory.table(tp.partition)
+        for tp, span in by_partition(batch.partitions()):
+            store = self.state.store(tp)
             touched: dict[bytes, Periods] = {}
-            for index, clock in enumerate(self.clocks(tp, times[span]), span.start):
+            for index, stream_time in enumerate(self.stream_times(store, tp, times[span]), span.start):
                 if passes[index]:
                     continue
                 if (key := keys[index]) not in touched:
-                    touched[key] = _unpack(table.data[key][DUE:]) if key in table.data else []
+                    touched[key] = _unpack(value[TIMER_SIZE:]) if (value := store.get(key)) else []
                 held = _hold(tp, batch.messages[index], payloads[index], orders[0][index] if orders else 0)
                 try:
-                    opened += self._offer(touched[key], times[index], clock, held)
+                    opened += self._offer(touched[key], times[index], stream_time, held)
                 except RecordError as error:
                     failures[index] = error
-            table.update({key: self.stored(periods) for key, periods in touched.items()})
+            store.put_many({key: self.stored(periods) for key, periods in touched.items()})
         batch.notes["held"] = opened
         batch.fail(failures)
         batch.keep([each for index, each in enumerate(passes) if index not in failures])
 
-    def _offer(self, periods: Periods, time: int, clock: int, held: _Held) -> bool:
+    def _offer(self, periods: Periods, time: int, stream_time: int, held: _Held) -> bool:
         """Whether the record opens a period. If not, it or the one that was held is dropped."""
-        if (index := self.find(periods, time, clock)) is None:
-            self.open(periods, time, clock, held)
+        if (index := self.find(periods, time, stream_time)) is None:
+            self.open(periods, time, stream_time, held)
             return True
         start, end, old = periods[index]
         if old and (Decimal(held.order) >= Decimal(old.order)) == (self.operator.keep == "latest"):

@@ -47,7 +47,9 @@ def _parse(text: Any, info: ValidationInfo) -> Expression:
     return checked(parsed, info)
 
 
-Expr = Annotated[Expression, *parsed_by(_parse, "string", "number", "boolean", "null")]
+Expr = Annotated[
+    Expression, *parsed_by(_parse, "string", "number", "boolean", "null", python="str | float | None")
+]
 
 
 class Columns:
@@ -111,7 +113,7 @@ class Columns:
         try:
             return [list(map(call, values, records) if both else map(call, values)) for call, both in calls]
         except RecordError:
-            rows = batch.each(
+            rows = batch.try_map(
                 lambda i: [call(values[i], records[i]) if both else call(values[i]) for call, both in calls],
                 range(len(values)),
             )

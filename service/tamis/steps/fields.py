@@ -1,6 +1,6 @@
 """Fields that a step's settings name: `price`, `unit price`, or a path such as `offer.price`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -59,6 +59,8 @@ class FieldStep(Step):
     def __init__(self, names: Iterable[str]) -> None:
         self.fields = list(map(NamedField, names))
 
-    def unseen(self) -> list[str]:
-        """The fields that no record has had so far. They may be misspelt."""
-        return [each.name for each in self.fields if not each.seen]
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        """A field that no record had may be misspelt."""
+        if counts.get("in", 0) <= counts.get("failed", 0):
+            return []
+        return [f"no record had the field {field.name!r}" for field in self.fields if not field.seen]

@@ -1,6 +1,6 @@
 """The `filter` operator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ from tamis.batch.batch import Batch
 from tamis.expression import Expression, ExpressionError, parse, parse_path
 from tamis.formats.json import encode
 from tamis.records import Record
-from tamis.steps.base import OperatorContext, Step
+from tamis.steps.base import Example, OperatorContext, Step
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.calling.stateless import FunctionFilter
 from tamis.steps.calling.with_state import WithState
@@ -36,7 +36,12 @@ class Filter(FunctionOperator):
     negate: bool = Field(False, description="Keep what would be dropped, and drop what would be kept")
 
     alternatives: ClassVar = ("expression", "field")
-    changes_value: ClassVar = False
+    edits: ClassVar = False
+    example: ClassVar = Example(
+        'expression: $.status == "paid" and $.amount > 10',
+        given=[{"status": "paid", "amount": 25}, {"status": "open", "amount": 40}],
+        expected=[{"status": "paid", "amount": 25}],
+    )
 
     def build(self, ctx: OperatorContext) -> Step:
         if self.expression:
@@ -68,6 +73,12 @@ class _ByExpression(Step):
     def why(self, record: Record[Any]) -> str:
         reason = self.expression.explain(record.value, record, self.context)
         return f"{reason} (`negate` is set)" if self.negate else reason
+
+    why_passed = why
+
+    def remarks(self, counts: Mapping[str, int]) -> list[str]:
+        count = counts.get("not_boolean")
+        return [f"dropped as the expression gave neither true nor false: {count:,}"] if count else []
 
 
 class _ByField(Step):

@@ -7,7 +7,7 @@ from pydantic import Field
 from tamis.batch.batch import Batch
 from tamis.expression import Expression
 from tamis.records import Record
-from tamis.steps.base import OperatorContext, Step
+from tamis.steps.base import Example, OperatorContext, Step
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.calling.stateless import FunctionMap
 from tamis.steps.calling.with_state import WithState
@@ -21,6 +21,12 @@ class FilterMap(FunctionOperator):
     expression: Expr | None = Field(None, description="The new value, or null")
 
     alternatives: ClassVar = ("expression",)
+
+    example: ClassVar = Example(
+        "expression: $.shipping.address",
+        given=[{"shipping": {"address": {"city": "Oslo"}}}, {"pickup": True}],
+        expected=[{"city": "Oslo"}],
+    )
 
     def build(self, ctx: OperatorContext) -> Step:
         if self.expression:

@@ -11,7 +11,7 @@ from tamis.expression import Expression
 from tamis.formats.converters import KEPT
 from tamis.formats.json import kind_of
 from tamis.records import Record
-from tamis.steps.base import OperatorContext, Step
+from tamis.steps.base import Example, OperatorContext, Step
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.calling.stateless import FunctionMap
 from tamis.steps.calling.with_state import WithState
@@ -26,6 +26,12 @@ class FlatMap(FunctionOperator):
 
     alternatives: ClassVar = ("expression",)
     multiplies: ClassVar = True
+
+    example: ClassVar = Example(
+        "expression: 'arr_foreach($.items, sku, {order: $.id, sku: sku})'",
+        given=[{"id": 1, "items": ["A1", "B2"]}],
+        expected=[{"order": 1, "sku": "A1"}, {"order": 1, "sku": "B2"}],
+    )
 
     def build(self, ctx: OperatorContext) -> Step:
         if self.expression:
@@ -46,7 +52,7 @@ class _ByExpression(Step):
                 raise RecordError(f"a flat-map's expression must give an array, not {kind_of(result)}")
             return fanout.collect(map(KEPT.encode, result or ()), index)
 
-        batch.expand(batch.each(elements, range(len(results))))
+        batch.expand(batch.try_map(elements, range(len(results))))
 
     def why(self, record: Record[Any]) -> str:
         return f"`{self.expression.text.strip()}` had no elements"

@@ -1,9 +1,10 @@
 """The `join` operator."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import repeat
 from operator import and_, contains, itemgetter, or_
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
@@ -14,10 +15,11 @@ from tamis.errors import RecordError, suggestion
 from tamis.formats import json
 from tamis.formats.values.keys import TooManyMatches
 from tamis.records import PlainMessage, Record
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
 from tamis.steps.joining.finder import Finder
 from tamis.steps.joining.sides import Answer, Row
+from tamis.steps.traits import Traits
 
 
 def _declared(lookup: str, info: ValidationInfo) -> str:
@@ -49,22 +51,31 @@ class Join(Operator):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.prefix and not self.multiplies:
+        if self.prefix and not self.adds_columns:
             raise ValueError(f"{self.how} adds no columns, so it takes no `prefix`")
         if len(set(self.on.values())) < len(self.on):
             raise ValueError("`on` names one of the lookup's columns twice")
         return self
 
     @property
-    def multiplies(self) -> bool:  # type: ignore[override]
+    def adds_columns(self) -> bool:
         return self.how in ("left", "inner")
 
-    @property
-    def changes_value(self) -> bool:  # type: ignore[override]
-        return self.multiplies
+    positional: ClassVar = ("lookup", "on")
+    example: ClassVar = Example(
+        "lookup: products\non: {sku: sku}",
+        given=[{"sku": "A1"}, {"sku": "B2"}],
+        expected=[{"sku": "A1", "title": "Kettle"}, {"sku": "B2", "title": None}],
+        lookups={"products": [{"sku": "A1", "title": "Kettle"}]},
+    )
+
+    @cached_property
+    def traits(self) -> Traits:
+        adds = self.adds_columns
+        return Traits(multiplies=adds, changes_value=adds, lookup=self.lookup, has_maskable_errors=True)
 
     def build(self, ctx: OperatorContext) -> Step:
-        return (_Adding if self.multiplies else _Sifting)(self, ctx)
+        return (_Adding if self.adds_columns else _Sifting)(self, ctx)
 
 
 class _Join(FieldStep):
@@ -81,7 +92,7 @@ class _Join(FieldStep):
             for field in self.fields:
                 field.seen |= bool(values)
         except (KeyError, TypeError):
-            keys = batch.each(lambda value: [field.get(value) for field in self.fields], values)
+            keys = batch.try_map(lambda value: [field.get(value) for field in self.fields], values)
             columns = list(map(list, zip(*keys)))
         return self.finder.answers(batch, columns) if len(batch) else []
 
@@ -124,7 +135,9 @@ class _Adding(_Join):
         """What `_several` gives, sooner."""
         values, rows = batch.values(), [each[0] if each else blank for each in answers]
         if (joined := self._all_joined(values, rows, blank)) is None:
-            joined = batch.each(lambda pair: self._joined(pair[0], pair[1], blank), list(zip(values, rows)))
+            joined = batch.try_map(
+                lambda pair: self._joined(pair[0], pair[1], blank), list(zip(values, rows))
+            )
         batch.replace(joined, plain=True)
 
     def _all_joined(self, values: Sequence[Any], rows: Sequence[Row], blank: Row) -> list[Any] | None:
@@ -150,7 +163,7 @@ class _Adding(_Join):
             joined = (self._joined(values[index], row, blank) for row in answers[index] or [blank])
             return fanout.collect(map(json.encode, joined), index)
 
-        batch.expand(batch.each(elements, range(len(values))))
+        batch.expand(batch.try_map(elements, range(len(values))))
 
     def _joined(self, value: Any, row: Row, blank: Row) -> Any:
         if type(value) is not dict:

@@ -1,7 +1,9 @@
 """The `map` operator."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
@@ -12,11 +14,12 @@ from tamis.errors import RecordError
 from tamis.expression import parse_path
 from tamis.formats.json import kind_of
 from tamis.records import TOMBSTONE, Message, PlainMessage
-from tamis.steps.base import OperatorContext, Step
+from tamis.steps.base import Example, OperatorContext, Step
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.calling.stateless import FunctionMap
 from tamis.steps.calling.with_state import WithState
 from tamis.steps.expressions import Columns, Expr
+from tamis.steps.traits import Traits
 
 Steps = tuple[str | int, ...]
 Path = Annotated[Steps, *parsed_by(lambda text: parse_path(str(as_written(text))))]
@@ -61,13 +64,20 @@ class Map(FunctionOperator):
     def sets_metadata(self) -> bool:
         return bool(self.key or self.headers or self.timestamp)
 
-    @property
-    def changes_keys(self) -> bool:
-        return (self.key is not None and self.key.variable != "key") or super().changes_keys
+    example: ClassVar = Example(
+        "set:\n  total: $.price * $.count\n  buyer.name: upper($.name)\nremove: [name, price]",
+        given=[{"name": "Ana", "price": 2.5, "count": 3}],
+        expected=[{"count": 3, "total": 7.5, "buyer": {"name": "ANA"}}],
+    )
 
-    @property
-    def changes_value(self) -> bool:  # type: ignore[override]
-        return bool(self.function or self.expression or self.set or self.remove)
+    @cached_property
+    def traits(self) -> Traits:
+        of_function = self.function_traits()
+        return replace(
+            of_function,
+            changes_value=bool(self.function or self.expression or self.set or self.remove),
+            changes_keys=of_function.changes_keys or (self.key is not None and self.key.variable != "key"),
+        )
 
     def build(self, ctx: OperatorContext) -> Step:
         function = ((WithState if self.state else FunctionMap)(self, ctx)) if self.function else None
@@ -76,7 +86,7 @@ class Map(FunctionOperator):
 
 class _Map(Step):
     def __init__(self, operator: Map, ctx: OperatorContext, function: Step | None) -> None:
-        self.operator, self.function, self.rekeys = operator, function, operator.changes_keys
+        self.operator, self.function = operator, function
         metadata = [operator.key, operator.timestamp, *(operator.headers or {}).values()]
         self.metadata_count = sum(each is not None for each in metadata)
         expressions = [*metadata, operator.expression, *(operator.set or {}).values()]
@@ -90,7 +100,7 @@ class _Map(Step):
         columns = self.columns.of(batch)
         rows: Sequence[Sequence[Any]] = list(zip(*columns)) if columns else [()] * len(batch)
         if self.metadata_count:
-            pairs = batch.each(
+            pairs = batch.try_map(
                 lambda each: (self._message(batch, *each), each[1]), list(zip(batch.messages, rows))
             )
             batch.messages, rows = (
@@ -100,11 +110,11 @@ class _Map(Step):
         if self.function:
             self.function.process(batch)
             self.rekeys |= self.function.rekeys
-        elif operator.changes_value:
+        elif operator.traits.changes_value:
             if operator.expression:
-                values = batch.each(self._whole, rows)
+                values = batch.try_map(self._whole, rows)
             else:
-                values = batch.each(self._edited, list(zip(batch.values(), rows)))
+                values = batch.try_map(self._edited, list(zip(batch.values(), rows)))
             batch.replace(values, plain=True, may_delete=operator.on_null == "delete")
             if any({dict, list} & set(map(type, column)) for column in columns):
                 batch.freeze()  # such a result may stand twice in the value, and must not be shared

@@ -1,5 +1,6 @@
 """The `validate` operator."""
 
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo
@@ -7,8 +8,9 @@ from pydantic import Field, ValidationInfo
 from tamis.batch.batch import Batch
 from tamis.declarations import parsed_by, scope_of
 from tamis.errors import RecordError
-from tamis.steps.base import Operator, OperatorContext, Step
+from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.json_schema import JsonSchema
+from tamis.steps.traits import Traits
 
 
 def _schema(given: Any, info: ValidationInfo) -> JsonSchema:
@@ -26,11 +28,23 @@ class Validate(Operator):
     """
 
     operator: Literal["validate"] = "validate"
-    schema_: Annotated[JsonSchema, *parsed_by(_schema, "object", "string")] = Field(
+    schema_: Annotated[
+        JsonSchema, *parsed_by(_schema, "object", "string", python="Mapping[str, Any] | str | PathLike[str]")
+    ] = Field(
         alias="schema", description="The schema itself, or the path of a JSON or YAML file that holds it"
     )
 
-    changes_value: ClassVar = False
+    positional: ClassVar = ("schema",)
+    example: ClassVar = Example(
+        "schema:\n  required: [email]\n  properties:\n    email: {type: string, format: email}",
+        given=[{"email": "ana@example.com"}, {"email": "ana"}],
+        expected=[{"email": "ana@example.com"}],
+        dead_letters=1,
+    )
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(changes_value=False, has_maskable_errors=True)
 
     def build(self, ctx: OperatorContext) -> Step:
         return _Validate(self.schema_)
@@ -41,4 +55,4 @@ class _Validate(Step):
         self.schema = schema
 
     def process(self, batch: Batch) -> None:
-        batch.each(self.schema.check, batch.plain_values())
+        batch.try_map(self.schema.check, batch.plain_values())

@@ -1,40 +1,44 @@
-"""A service on scratch state: it runs as it would for real, and writes nothing."""
+"""The test driver: a service's real steps and state, with no broker, no sink and no commit.
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+`explain`, `test`, `diff`, `Flow.apply` and tamis's own tests all run on it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Self, TypeVar
 
-from tamis.batch.batch import Failure, RecordBatch
+from tamis.batch.dead_letter import DeadLetter
+from tamis.batch.inputs import Input, SourceBatch, UnreadableRows
 from tamis.batch.signals import BatchContext
-from tamis.coercion import convert_fields
-from tamis.dataflow.model import FileSourceSettings, label_of
+from tamis.clock import SYSTEM_CLOCK, Clock
+from tamis.connectors.memory import MemorySource
+from tamis.connectors.sink import Sink
 from tamis.dataflow.project import Project
 from tamis.dataflow.serdes import SerdeResolver, named_types
-from tamis.declarations import OnError
 from tamis.errors import ConfigError, RecordError, suggestion
-from tamis.formats import json
 from tamis.formats.converters import JSON
+from tamis.observe.observer import Observer
 from tamis.records import Message, PlainMessage, TopicPartition
 from tamis.runtime.checkpoint import BatchResult
-from tamis.runtime.dead_letters import DeadLetter
-from tamis.runtime.error_handler import ErrorHandler
-from tamis.runtime.executor import run
-from tamis.runtime.observer import Observer
-from tamis.runtime.plan import Plan, SourceNode, build_plan
+from tamis.runtime.commit_strategies import CommitStrategy
+from tamis.runtime.dead_letters.queues import DeadLetterQueue
+from tamis.runtime.executor import Executor
+from tamis.runtime.poll_loop import PollLoop
+from tamis.runtime.processor import BatchProcessor
 from tamis.runtime.resources import Resources
-from tamis.runtime.source_batch import SourceBatch
-from tamis.runtime.stepper import Stepper
-from tamis.steps.stateful.memory import InputProgress, StatefulStep
-from tamis.steps.stateful.windows import Unwindowed
-from tamis.testing.results import Result, is_local, results_of
+from tamis.state.watermarks import InputProgress
+from tamis.testing.results import Result, results_of
+from tamis.threads import LoopThread
+from tamis.topology.graph import SinkNode, SourceNode, Topology
+
+Node = TypeVar("Node", SourceNode, SinkNode)
 
 
 @dataclass
 class Outcome:
     results: list[Result] = field(default_factory=list)
     failures: list[DeadLetter] = field(default_factory=list)
-    """Whatever `on_error` says; `Scratch.policy` tells what would become of each."""
 
     def add(self, later: "Outcome") -> "Outcome":
         self.results += later.results
@@ -48,135 +52,156 @@ class _WithoutRegistry(Project):
         return SerdeResolver(self.flow, named_types(self.flow))
 
 
-def offline_resources(project: Project) -> Resources:
-    """For a run that reads no topic. It needs no Schema Registry, as Avro topics hold JSON there."""
-    return Resources(_WithoutRegistry(project.flow, project.functions, project.settings))
-
-
-class _Rehearsal(Plan):
-    def policy(self, step: str) -> OnError:
-        """No failure is skipped or ends the run, so that each can be shown."""
-        return "dead-letter"
-
-    def stateful(self) -> dict[str, StatefulStep]:
-        """Running totals went out with each record, and must not come again at the end."""
-        steps = super().stateful()
-        return {name: each for name, each in steps.items() if not isinstance(each, Unwindowed) or each.finite}
+def offline_resources(project: Project, clock: Clock = SYSTEM_CLOCK) -> Resources:
+    """Resources for a run that reads no topic. It needs no Schema Registry, as Avro topics hold JSON there."""
+    return Resources(_WithoutRegistry(project.flow, project.functions, project.settings), clock=clock)
 
 
 class TestDriver:
-    """Its calls block. No partition ever counts as idle, so the wall clock closes no window."""
+    """Runs one topology on empty state. Its calls block. Closing it closes the resources too.
+
+    Unless `process` is told otherwise, no partition counts as idle, so the wall clock closes no window.
+    """
+
+    __test__ = False
 
     def __init__(
-        self, resources: Resources, service: str, *, strict: bool, observer: Observer | None = None
+        self,
+        topology: Topology,
+        resources: Resources,
+        *,
+        strict: bool = False,
+        observer: Observer | None = None,
+        applies_on_error: bool = False,
     ) -> None:
-        real = build_plan(service, resources, strict=strict)
-        self.plan, self.policy, self.observer = _Rehearsal(**vars(real)), real.policy, observer
+        """Unless it `applies_on_error`, every failure is a dead letter, and `on_error` says what it would be."""
+        self.on_error = topology.on_error
+        self.topology = replace(
+            topology,
+            sinks={name: _without_server(node) for name, node in topology.sinks.items()},
+            on_error=self.on_error if applies_on_error else dict.fromkeys(self.on_error, "dead-letter"),
+        )
         self.partitions: set[TopicPartition] = set()
         """Windows wait for the slowest of these. Add those that are still to give their first record."""
-        for outlet in self.plan.outlets:
-            if outlet.route:
-                outlet.topic_manager = None  # with one, a route creates its topics
-            if not is_local(outlet.converter):
-                outlet.converter = JSON
-            if outlet.keys and not is_local(outlet.keys):
-                outlet.keys = JSON
+        self._resources, self._loop = resources, LoopThread("tamis-poll")
+        try:
+            executor = Executor(self.topology, resources, strict=strict)
+        except BaseException:
+            resources.close()
+            raise
+        for encoder in executor.encoders.values():
+            if encoder.route:
+                encoder.topic_manager = None  # with one, a route creates its topics
+        self._results: list[BatchResult] = []
+        self.processor = BatchProcessor(
+            executor, dict.fromkeys(topology.sinks, Sink()), DeadLetterQueue(), gives_up=True
+        )
+        self.processor.observer, self.processor.on_result = observer, self._results.append
 
-    def inlet_of(self, topic: str) -> SourceNode | None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.close()
+        self.processor.thread.close()
+        self._resources.close()
+
+    def source_of(self, topic: str) -> SourceNode | None:
         """The source of the records that say they are from this topic, file or table."""
-        own = (each for each in self.plan.inlets if not each.topic and partition_of(each).topic == topic)
-        return self.plan.inlet_for(topic) or next(own, None)
+        own = (
+            node
+            for node in self.topology.sources.values()
+            if not node.topic and node.first_partition.topic == topic
+        )
+        return self.topology.source_of(topic) or next(own, None)
 
     def source(self, name: str | None) -> tuple[SourceNode, TopicPartition]:
         """Where records that a user wrote go in. `name` is a source's id or path, or a topic that it reads."""
-        inlets = {label_of(each.source): each for each in self.plan.inlets}
-        if name is None and len(self.plan.inlets) == 1:
-            name = next(iter(inlets))
+        by_label = {node.settings.label: node for node in self.topology.sources.values()}
+        if name is None and len(self.topology.sources) == 1:
+            name = next(iter(by_label))
         if name is None:
-            raise ConfigError(f"say which source the records come from: {', '.join(inlets)}")
-        if inlet := inlets.get(name):
-            tp = partition_of(inlet)
-        elif inlet := self.inlet_of(name):
-            tp = TopicPartition(name, 0)
-        else:
-            hint = suggestion(name, inlets) or f"; it has {', '.join(inlets)}"
-            raise ConfigError(f"the service {self.plan.name} has no source {name!r}{hint}")
-        if not is_local(inlet.converter):
-            inlet = replace(inlet, converter=JSON)
-        return replace(inlet, keys=JSON) if inlet.keys and not is_local(inlet.keys) else inlet, tp
+            raise ConfigError(f"say which source the records come from: {', '.join(by_label)}")
+        if node := by_label.get(name):
+            return _without_server(node), node.first_partition
+        if node := self.source_of(name):
+            return _without_server(node), TopicPartition(name, 0)
+        hint = suggestion(name, by_label) or f"; it has {', '.join(by_label)}"
+        raise ConfigError(f"the service {self.topology.name} has no source {name!r}{hint}")
 
-    def send(self, inlet: SourceNode, tp: TopicPartition, messages: Sequence[Message]) -> Outcome:
-        """One batch. Raises `PausePartition` where a function asks for that."""
+    def process(
+        self,
+        inputs: Sequence[Input],
+        progress: InputProgress | None = None,
+        context: BatchContext | None = None,
+    ) -> BatchResult:
+        """Run exactly one batch. A signal from a step, such as `PausePartition`, is raised."""
+        self.processor.process(inputs, progress, context or BatchContext(clock=self.processor.clock))
+        return self._results.pop()
+
+    def send(self, source: SourceNode, tp: TopicPartition, messages: Sequence[Message]) -> Outcome:
+        """Run one batch, and then all timers that it makes due."""
         self.partitions.add(tp)
-        return self._run(SourceBatch(inlet, [(tp, messages)]).fork(), BatchContext())
+        return self._run([SourceBatch(source, [(tp, messages)])], self._progress())
+
+    def send_all(self, source: SourceNode, tp: TopicPartition, messages: Sequence[Message]) -> Outcome:
+        """Run the records through the poll loop, which sizes the batches and waits out a pause."""
+        self.partitions.add(tp)
+        records = MemorySource(source, tp, messages, self._progress())
+        self._loop.call(PollLoop(records, self.processor, CommitStrategy()).run())
+        outcome = self._outcome(self._results)
+        self._results.clear()
+        return outcome
 
     def send_written(
         self,
-        inlet: SourceNode,
+        source: SourceNode,
         tp: TopicPartition,
         messages: Sequence[PlainMessage],
         *,
-        patiently: bool = False,
+        as_one_batch: bool = True,
     ) -> Outcome:
-        """Records that a user wrote. For a file they stand for rows, which the source's `schema` types."""
-        schema = inlet.source.schema_ if isinstance(inlet.source, FileSourceSettings) else {}
-        converters = {name: each.converter() for name, each in schema.items()}
-        outcome, typed = Outcome(), []
+        """Send records that a user wrote. For a file they stand for rows, which the source's `schema` types."""
+        outcome, rows, typed = Outcome(), [], source.settings.typed
         for message in messages:
             try:
-                typed.append(_typed(message, converters) if converters else message)
+                row = typed(message.value)
+                rows.append(message if row is message.value else message._replace(value=row))
             except RecordError as error:
-                outcome.add(self.refuse(inlet, tp, message, error))
-        return outcome.add((self.send_patiently if patiently else self.send)(inlet, tp, typed))
+                outcome.add(self.refuse(source, tp, message, str(error)))
+        return outcome.add((self.send if as_one_batch else self.send_all)(source, tp, rows))
 
-    def send_patiently(self, inlet: SourceNode, tp: TopicPartition, messages: Sequence[Message]) -> Outcome:
-        """In batches of a fitting size. A wait is sat out, for a minute at most."""
-        self.partitions.add(tp)
-        outcome, fork = Outcome(), SourceBatch(inlet, [(tp, messages)]).fork()
-        for part, _ in Stepper().batches(fork, self._run, lambda each: len(each.results)):
-            outcome.add(part)
-        return outcome
-
-    def refuse(self, inlet: SourceNode, tp: TopicPartition, message: Message, error: RecordError) -> Outcome:
-        """A row that its source could not read."""
-        one, fork = (
-            ErrorHandler(self.plan, BatchContext(), self.observer),
-            SourceBatch(inlet, [(tp, [message])]).fork(),
-        )
-        one.reject(inlet.name, fork, [Failure(0, inlet.name, error)])
-        return self._kept(one.work)
+    def refuse(self, source: SourceNode, tp: TopicPartition, message: Message, reason: str) -> Outcome:
+        """Send a row that its source could not read."""
+        return self._run([UnreadableRows(SourceBatch(source, [(tp, [message])]), [reason])], None)
 
     def finish(self) -> Outcome:
-        """The input has ended: open windows and held records come out."""
-        return self._release(self.partitions or {partition_of(self.plan.inlets[0])}, final=True)
+        """End the input: open windows and held records come out."""
+        first = next(iter(self.topology.sources.values())).first_partition
+        return self._run([], InputProgress(self.partitions or {first}, final=True))
 
-    def _run(self, fork: RecordBatch, batch_context: BatchContext) -> Outcome:
-        work = run(self.plan, fork.source, fork, batch_context=batch_context, observer=self.observer)
-        return self._kept(work).add(self._release(self.partitions, final=False))
+    def _progress(self) -> InputProgress | None:
+        return None if self.topology.bounded else InputProgress(self.partitions, lagging=self.partitions)
 
-    def _release(self, partitions: Collection[TopicPartition], *, final: bool) -> Outcome:
-        outcome, steps = Outcome(), self.plan.stateful().values()
-        moment, behind = InputProgress(partitions, lagging=partitions, final=final), bool(steps)
-        while behind and (final or not self.plan.service.is_finite):
-            outcome.add(self._kept(run(self.plan, None, None, moment=moment, observer=self.observer)))
-            behind = any(step.behind for step in steps)
-        return outcome
+    def _run(self, inputs: Sequence[Input], progress: InputProgress | None) -> Outcome:
+        results = [self.process(inputs, progress)]
+        while progress and self.processor.has_expired_keys:
+            results.append(self.process([], progress))
+        return self._outcome(results)
 
-    def _kept(self, work: BatchResult) -> Outcome:
-        for store in self.plan.stores.values():
-            for table in store.tables.values():
-                table.settle()
-        if self.observer:
-            self.observer.keep()
-        return Outcome([result for each in work.deliveries for result in results_of(each)], work.letters)
-
-
-def partition_of(inlet: SourceNode) -> TopicPartition:
-    return TopicPartition((inlet.topic and inlet.topic.name) or inlet.name.removeprefix("source:"), 0)
+    def _outcome(self, results: Sequence[BatchResult]) -> Outcome:
+        batches = [records for result in results for records in result.sink_batches]
+        return Outcome(
+            [
+                found
+                for records in batches
+                for found in results_of(self.topology.sinks[records.sink], records)
+            ],
+            [letter for result in results for letter in result.dead_letters],
+        )
 
 
-def _typed(message: PlainMessage, converters: Mapping[str, Callable[[Any], Any]]) -> PlainMessage:
-    if not isinstance(row := json.decode(message.value or b"null"), dict):
-        raise RecordError("`schema` types fields, and this value is not an object")
-    convert_fields(row, converters)
-    return message._replace(value=json.encode(row))
+def _without_server(node: Node) -> Node:
+    """JSON stands in for a format that needs a schema registry."""
+    keys = JSON if node.keys and node.keys.needs_server else node.keys
+    return replace(node, converter=JSON if node.converter.needs_server else node.converter, keys=keys)

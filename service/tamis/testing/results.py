@@ -3,11 +3,12 @@
 from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
-from tamis.dataflow.model import TopicSinkSettings, label_of
+from tamis.batch.sink_batch import SinkBatch
 from tamis.errors import RecordError
-from tamis.formats.converters import BYTES, JSON, KEY, Binary, Bytes, Converter, Json, Kept, Text
+from tamis.formats.converters import BYTES, JSON, KEY, Binary, Bytes, Converter, Json, Text
+from tamis.formats.registry import InstalledFormat
 from tamis.records import TOMBSTONE, Record
-from tamis.runtime.sink_encoder import SinkBatch
+from tamis.topology.graph import SinkNode
 
 
 class RawText(str):
@@ -27,26 +28,20 @@ class Result(NamedTuple):
         return [self.sink] if self.target == self.sink or self.target in ids else [self.target, self.sink]
 
 
-def is_local(converter: Converter) -> bool:
-    """Whether it works with no server. One that asks a registry would also register schemas there."""
-    return type(converter) in (Json, Text, Binary, Kept) or isinstance(converter, Bytes)
-
-
-def results_of(delivery: SinkBatch) -> Iterator[Result]:
-    outlet, output, fork = delivery.outlet, delivery.output, delivery.input
-    sink = label_of(outlet.sink)
-    columns = None if isinstance(outlet.sink, TopicSinkSettings) else outlet.sink.columns
+def results_of(node: SinkNode, records: SinkBatch) -> Iterator[Result]:
+    output, fork = records.output, records.input
+    sink, columns = node.settings.label, node.settings.written_columns
     for row, key, payload, headers, timestamp in zip(
-        delivery.rows, output.keys, output.values, output.headers, output.timestamps
+        records.rows, output.keys, output.values, output.headers, output.timestamps
     ):
-        value = TOMBSTONE if payload is None else read(payload, outlet.converter)
+        value = TOMBSTONE if payload is None else read(payload, node.converter)
         if columns and isinstance(value, dict):
             value = {name: value.get(name) for name in columns}
-        key = None if key is None else read(key, outlet.keys or fork.keys)
+        key = None if key is None else read(key, node.keys or fork.keys)
         record = Record(
             value, key, list(headers), timestamp, *fork.partitions[row], fork.messages[row].offset
         )
-        yield Result(sink, output.topic if outlet.topic else sink, record)
+        yield Result(sink, output.topic if node.topic else sink, record)
 
 
 def read(payload: bytes, converter: Converter) -> Any:
@@ -61,6 +56,6 @@ def read(payload: bytes, converter: Converter) -> Any:
 
 def written(value: Any, converter: Converter | None) -> bytes:
     """Raises RecordError. A declared type is not checked, so that a record which does not fit can be tried."""
-    if isinstance(converter, Binary):
+    if isinstance(converter, Binary | InstalledFormat):
         return converter.encode(value)
     return (JSON if isinstance(converter, Json) and not isinstance(value, bytes) else BYTES).encode(value)

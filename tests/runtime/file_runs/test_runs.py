@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from tamis.errors import RunError
-from tamis.runtime import processor
+from tamis.testing.clock import ManualClock
 from tests.runtime.file_runs.support import (
     HANG,
     flow,
@@ -171,7 +171,7 @@ def test_a_long_run_shows_a_bar_on_a_terminal(local):
     assert b"100%" in shown and b"3 rows" in shown and b"rejected" in shown
 
 
-def test_a_database_that_is_down_is_waited_for_but_not_for_ever(local, here, postgres, monkeypatch):
+def test_a_database_that_is_down_is_waited_for_but_not_for_ever(local, here, postgres):
     postgres.execute("CREATE TABLE visits (at timestamptz PRIMARY KEY, who text)")
     postgres.execute("INSERT INTO visits VALUES ('2024-03-05 10:00:00.12Z', 'Noor')")
     local.write("in.csv", "at\n2024-03-05 10:00:00.120\n2024-03-05T12:00:00.12+02:00\n")
@@ -183,9 +183,8 @@ def test_a_database_that_is_down_is_waited_for_but_not_for_ever(local, here, pos
     postgres.stop()
     try:
         flow(local, visits, [], "out.jsonl")
-        monkeypatch.setattr(processor, "PATIENCE_SECONDS", 0.2)
         with pytest.raises(RunError, match=r"gave up .* PostgreSQL"):
-            here()
+            here(clock=ManualClock(0))
         flow(local, "in.csv", steps, "out.jsonl", top={"lookups": {"visits": visits}})
         running = local.start()
         eventually(lambda: "waiting" in running.log, "the outage")

@@ -60,7 +60,7 @@ def test_a_crash_before_the_files_are_published_repeats_no_total(local, here, mo
     write_lines(local, "in.jsonl", [{"n": 1}, {"n": 2}])
     flow(local, "in.jsonl", [{"operator": "aggregate", "values": {"n": "sum($.n)"}}], "@out", "copy.jsonl")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("tamis.runtime.processor.Processor.finish", lambda _: 1 / 0)
+        patch.setattr("tamis.runtime.processor.BatchProcessor.finish", lambda _: 1 / 0)
         here()
     here()
     assert local.values("@out") == read_lines(local, "copy.jsonl") == [{"n": 3}]

@@ -8,7 +8,6 @@ from itertools import chain
 import msgspec
 
 from tamis.coercion import Converter, convert_fields
-from tamis.connectors.contract import Fault, Rows
 from tamis.connectors.files.csv_layout import SAMPLE_LINES, AmbiguousDelimiter, Layout, find_layout, usual
 from tamis.connectors.files.csv_rows import Row, RowSplitter
 from tamis.connectors.files.source import (
@@ -20,6 +19,7 @@ from tamis.connectors.files.source import (
     as_text,
     is_utf8,
 )
+from tamis.connectors.rows import Fault, Rows
 from tamis.errors import ConfigError, RecordError, RunError, suggestion
 from tamis.formats import json
 

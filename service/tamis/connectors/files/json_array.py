@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import msgspec
 
-from tamis.connectors.contract import Fault, Rows
 from tamis.connectors.files.source import MAX_ROW_BYTES, ROW_LIMIT, Source, as_bytes, is_utf8
+from tamis.connectors.rows import Fault, Rows
 from tamis.errors import RunError
 
 # Only finds where a value ends. The payload is the value's own text, so every digit is kept.

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tamis.connectors.contract import Fault, Rows
 from tamis.connectors.files.source import ROW_LIMIT, LineTooLong, Source, is_utf8
+from tamis.connectors.rows import Fault, Rows
 from tamis.errors import RunError
 
 _DOCUMENT = re.compile(rb'\s*(?:\[[ \t\r]*\n\s*[\[{"]|\{[ \t\r]*\n\s*")')

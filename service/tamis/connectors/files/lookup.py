@@ -7,8 +7,8 @@ from typing import Any
 
 from tamis.coercion import without_value
 from tamis.connectors.files.reader import FileReader
+from tamis.connectors.files.settings import FileInput
 from tamis.connectors.index import KeyedIndex
-from tamis.connectors.settings import FileInput
 from tamis.errors import RecordError, RunError
 from tamis.formats.values.keys import Key, check_columns
 

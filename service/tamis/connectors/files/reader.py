@@ -4,25 +4,23 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from tamis.coercion import convert_fields
-from tamis.connectors.batching import cut
-from tamis.connectors.contract import BATCH_BYTES, BATCH_ROWS, Fault, Rows
 from tamis.connectors.files.csv_input import CsvInput
 from tamis.connectors.files.json_array import JsonElements
 from tamis.connectors.files.lines import read_lines
+from tamis.connectors.files.settings import FileInput
 from tamis.connectors.files.source import Source
-from tamis.connectors.settings import FileInput
+from tamis.connectors.files.typed_rows import typed_row
+from tamis.connectors.reader import Reader
+from tamis.connectors.rows import Fault, Rows
 from tamis.errors import RecordError
-from tamis.formats import json
 
 
-class FileReader:
+class FileReader(Reader):
     def __init__(self, settings: FileInput, home: Path) -> None:
         path = settings.location(home)
         self.name = settings.path if path else "standard input"
-        self.is_text = settings.file_format == "lines"
         self._format = settings.file_format
-        self._converters = {name: coercion.converter() for name, coercion in settings.schema_.items()}
+        self._converters = settings.converters
         self._source = Source(path, self.name, settings.encoding)
         self._csv = CsvInput(self._source, settings.delimiter, self._converters)
         self.size = self._source.size
@@ -38,10 +36,10 @@ class FileReader:
         digest = self._source.digest(self.size if size is None else size)
         return hashlib.sha256(f"{self._format} {digest}".encode()).hexdigest()
 
-    def batches(self, *, after: int = 0, rows: int = BATCH_ROWS, size: int = BATCH_BYTES) -> Iterator[Rows]:
-        for found in self._read():
+    def read(self) -> Iterator[Rows]:
+        for found in self._rows():
             found.bytes_read = self._source.bytes_read
-            yield from cut(found, after=after, rows=rows, size=size)
+            yield found
 
     def notes(self) -> list[str]:
         return self._csv.notes()
@@ -49,14 +47,14 @@ class FileReader:
     def close(self) -> None:
         self._source.close()
 
-    def _read(self) -> Iterable[Rows]:
+    def _rows(self) -> Iterable[Rows]:
         found: Iterable[Rows]
         if self._format == "csv":
             return self._csv
         if self._format == "json":
             found = JsonElements(self._source)
         else:
-            found = read_lines(self._source, keep_blank=self.is_text)
+            found = read_lines(self._source, keep_blank=self._format == "lines")
         return map(self._typed, found) if self._converters else found
 
     def _typed(self, found: Rows) -> Rows:
@@ -64,10 +62,7 @@ class FileReader:
         rows = Rows(numbers=numbers, faults=found.faults)
         for number, payload in zip(found.numbers, found.payloads):
             try:
-                if not isinstance(row := json.decode(payload), dict):
-                    raise RecordError("`schema` types fields, and this value is not an object")
-                convert_fields(row, self._converters)
-                rows.payloads.append(json.encode(row))
+                rows.payloads.append(typed_row(payload, self._converters))
                 numbers.append(number)
             except RecordError as error:
                 rows.faults.append(Fault(number, payload, str(error)))

@@ -11,31 +11,34 @@ from typing import Any, TypeVar, cast
 from tamis.connectors.fields import Fields
 from tamis.connectors.files.csv_layout import SAMPLE_LINES, AmbiguousDelimiter, find_layout
 from tamis.connectors.files.csv_output import MAX_COLUMNS, CsvOutput
+from tamis.connectors.files.settings import FileOutput
 from tamis.connectors.files.source import is_utf8
 from tamis.connectors.files.targets import AppendedFile, Target, WholeFile
-from tamis.connectors.settings import FileSinkSettings
+from tamis.connectors.sink import Sink
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
+from tamis.records import Output
 
 T = TypeVar("T")
 
 
-def open_writer(settings: FileSinkSettings, home: Path, *, append: bool) -> "FileWriter":
+def open_writer(settings: FileOutput, home: Path, *, append: bool) -> "FileWriter":
     kind = {"csv": CsvWriter, "json": ArrayWriter, "jsonl": LineWriter, "lines": LineWriter}
     try:
         target = _open_target(settings, home, append)
     except OSError as error:
         raise ConfigError(f"cannot write {settings.path}: {error.strerror}") from None
     writer: FileWriter = kind[settings.file_format](settings, target)
+    writer.publishes_at_finish = not append
     try:
-        writer.write([], [])  # repairs an appended file and checks its header, at the start
+        writer.write_payloads([])  # repairs an appended file and checks its header, at the start
     except BaseException:
         writer.abort()
         raise
     return writer
 
 
-def _open_target(settings: FileSinkSettings, home: Path, append: bool) -> Target:
+def _open_target(settings: FileOutput, home: Path, append: bool) -> Target:
     if (path := settings.location(home)) is None:
         return Target.standard_output()
     if path.exists() and not path.is_file():  # a named pipe or a device, which must not be replaced
@@ -55,10 +58,10 @@ def _encode(text: str, encoding: str, *, first: bool) -> bytes:
     return (mark if first else b"") + encoder.encode(text, final=True)
 
 
-class FileWriter:
-    """What the formats have in common."""
+class FileWriter(Sink):
+    """A file as a sink: what the formats have in common."""
 
-    def __init__(self, settings: FileSinkSettings, target: Target) -> None:
+    def __init__(self, settings: FileOutput, target: Target) -> None:
         self.name = "standard output" if settings.path == "-" else settings.path
         self.is_text = settings.file_format == "lines"
         self._settings = settings
@@ -68,15 +71,20 @@ class FileWriter:
         self._started = False
         self._tombstones = 0
 
-    def write(self, keys: Sequence[bytes | None], payloads: Sequence[bytes | None]) -> dict[int, str]:
+    def write(self, records: Output) -> dict[int, str]:
+        return self.write_payloads(records.values)
+
+    def write_payloads(self, payloads: Sequence[bytes | None]) -> dict[int, str]:
         refused: dict[int, str] = {}
         with self._reporting(), self._target.turn():
             self._write(payloads, refused)
         return refused
 
-    def flush(self) -> None:
-        with self._reporting():
-            self._target.flush()
+    def flush(self) -> Sequence[Output]:
+        if not self.publishes_at_finish:
+            with self._reporting():
+                self._target.flush()
+        return ()
 
     def finish(self) -> None:
         with self._reporting():
@@ -170,7 +178,7 @@ class CsvWriter(FileWriter):
     A stream or an appended file cannot be widened, so there the record is refused.
     """
 
-    def __init__(self, settings: FileSinkSettings, target: Target) -> None:
+    def __init__(self, settings: FileOutput, target: Target) -> None:
         super().__init__(settings, target)
         self._use(settings.delimiter or ("\t" if settings.path.lower().endswith(".tsv") else ","))
         self._columns = dict.fromkeys(settings.columns or ())

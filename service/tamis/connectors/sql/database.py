@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Inspector, inspect, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy import Connection, Engine, Inspector, inspect
+from sqlalchemy.exc import DBAPIError
 
 from tamis import secrets
-from tamis.connectors.settings import SqlInput
+from tamis.connectors.sql.settings import SqlInput
 from tamis.errors import ConfigError, RecordError, RunError, TamisError, suggestion
 from tamis.formats.values.keys import Key
 
@@ -46,24 +45,6 @@ class Database(ABC):
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine = engine
         self.name = name
-
-    @staticmethod
-    def at(url: str, home: Path, *, writing: bool) -> "Database":
-        """Nothing is connected yet."""
-        from tamis.connectors.sql.postgres import Postgres
-        from tamis.connectors.sql.sqlite import Sqlite
-
-        try:
-            parsed = make_url(url)
-        except (ArgumentError, ValueError):
-            raise ConfigError("`url` must be like sqlite:///shop.db or postgresql://user@host/shop") from None
-        for password in (parsed.password, *parsed.normalized_query.get("password", ())):
-            secrets.remember(password or "")
-        if parsed.get_backend_name() == "sqlite":
-            return Sqlite(parsed, home, writing=writing)
-        if parsed.get_backend_name() in ("postgresql", "postgres"):
-            return Postgres(parsed, writing=writing)
-        raise ConfigError(f"`url` names {parsed.get_backend_name()}; tamis works with sqlite and postgresql")
 
     @contextmanager
     def connect(self, *, for_records: bool = False) -> Iterator[Connection]:

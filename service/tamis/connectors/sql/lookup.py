@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from tamis.connectors.settings import SqlInput
-from tamis.connectors.sql.database import Database, Relation
+from tamis.connectors.sql.database import Relation
+from tamis.connectors.sql.dialects import database_at
+from tamis.connectors.sql.settings import SqlInput
 from tamis.formats import json
 from tamis.formats.values.keys import (
     MAX_MATCHES,
@@ -28,7 +29,7 @@ class TableLookup:
 
     def __init__(self, settings: SqlInput, home: Path) -> None:
         self._settings = settings
-        self._database = Database.at(settings.url, home, writing=False)
+        self._database = database_at(settings.url, home, writing=False)
         self._name = f"{settings.table or 'the query'} in {self._database.name}"
         self._relation: Relation | None = None
 

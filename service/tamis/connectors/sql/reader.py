@@ -6,32 +6,27 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from tamis.connectors.batching import cut
-from tamis.connectors.contract import BATCH_BYTES, BATCH_ROWS, Fault, Rows
-from tamis.connectors.settings import SqlInput
-from tamis.connectors.sql.database import Database, Relation
+from tamis.connectors.reader import Reader
+from tamis.connectors.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows
+from tamis.connectors.sql.database import Relation
+from tamis.connectors.sql.dialects import database_at
+from tamis.connectors.sql.settings import SqlInput
 from tamis.errors import RecordError, RunError
 
 
-class SqlReader:
+class SqlReader(Reader):
     """The rows stream into a nameless temporary file before the first is given.
 
     So they are one snapshot, an outage midway only starts the query again, and no lock is held while
     slow steps run or a sink writes to the same database.
     """
 
-    is_text = False
-
     def __init__(self, settings: SqlInput, home: Path) -> None:
         self._settings = settings
-        self._database = Database.at(settings.url, home, writing=False)
+        self._database = database_at(settings.url, home, writing=False)
         self.name = f"{settings.table or 'the query'} in {self._database.name}"
-        self.size: int | None = None
 
-    def fingerprint(self, size: int | None = None) -> str | None:
-        return None
-
-    def batches(self, *, after: int = 0, rows: int = BATCH_ROWS, size: int = BATCH_BYTES) -> Iterator[Rows]:
+    def read(self) -> Iterator[Rows]:
         try:
             with tempfile.TemporaryFile() as spool:
                 count = self._fill(spool)
@@ -40,12 +35,9 @@ class SqlReader:
                 for _ in range(count):
                     found: Rows = pickle.load(spool)
                     found.bytes_read = spool.tell()
-                    yield from cut(found, after=after, rows=rows, size=size)
+                    yield found
         except OSError as error:
             raise RunError(f"no room for {self.name} in the folder TMPDIR names: {error.strerror}") from None
-
-    def notes(self) -> list[str]:
-        return []
 
     def close(self) -> None:
         self._database.close()

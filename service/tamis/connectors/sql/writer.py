@@ -10,11 +10,13 @@ from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
 from tamis.connectors.fields import Fields
-from tamis.connectors.settings import SqlSinkSettings
-from tamis.connectors.sql.database import Database
+from tamis.connectors.sink import Sink
+from tamis.connectors.sql.dialects import database_at
+from tamis.connectors.sql.settings import SqlOutput
 from tamis.connectors.sql.table import Table
 from tamis.errors import RecordError
 from tamis.formats import json
+from tamis.records import Output
 
 _NARROWER = 16
 
@@ -26,13 +28,11 @@ class _Change(NamedTuple):
     values: dict[str, Any]
 
 
-class SqlWriter:
-    """Each `write` is one transaction, and is durable when it returns."""
+class SqlWriter(Sink):
+    """A table as a sink. Each `write` is one transaction, and is durable when it returns."""
 
-    is_text = False
-
-    def __init__(self, settings: SqlSinkSettings, home: Path, *, append: bool) -> None:
-        self._database = Database.at(settings.url, home, writing=True)
+    def __init__(self, settings: SqlOutput, home: Path, *, append: bool) -> None:
+        self._database = database_at(settings.url, home, writing=True)
         self.name = f"{settings.table} in {self._database.name}"
         self._table = settings.table
         self._key = settings.key or []
@@ -43,7 +43,8 @@ class SqlWriter:
         self._tombstones = 0
         self._never_created = False
 
-    def write(self, keys: Sequence[bytes | None], payloads: Sequence[bytes | None]) -> dict[int, str]:
+    def write(self, records: Output) -> dict[int, str]:
+        keys, payloads = records.keys, records.values
         refused: dict[int, str] = {}
         changes = self._decode(keys, payloads, refused)
         if changes:
@@ -55,9 +56,6 @@ class SqlWriter:
         if not self._key:
             self._tombstones += sum(payload is None for payload in payloads)
         return dict(sorted(refused.items()))
-
-    def flush(self) -> None:
-        """Nothing is held back."""
 
     def finish(self) -> None:
         """At the end of a file run, the columns that no value gave a type are created as text."""

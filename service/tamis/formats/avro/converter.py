@@ -18,6 +18,8 @@ _HEADER_BYTES = 5
 class Avro(Converter):
     """Reads each record with the schema that it names, and writes with the latest one of `subject`."""
 
+    needs_server = True
+
     registry: Registry
     subject: str | None
     """None for a pattern of topics that is only read."""

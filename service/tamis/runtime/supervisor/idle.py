@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 
 from tamis.errors import RunError, Unavailable
-from tamis.runtime.processor import PATIENCE_SECONDS
-from tamis.runtime.supervisor.local import Supervisor
+from tamis.retry import OUTAGE_SECONDS
+from tamis.runtime.supervisor.contract import Supervisor
 from tamis.runtime.topics.manager import TopicManager
 
 
@@ -29,7 +29,7 @@ async def wait_until_idle(
                 faults = [str(outage)]
         if not faults:
             healthy = time.monotonic()
-        elif time.monotonic() - healthy > PATIENCE_SECONDS:
+        elif time.monotonic() - healthy > OUTAGE_SECONDS:
             raise RunError(f"gave up after a minute: {faults[0]}")
 
 
@@ -39,12 +39,12 @@ def _at_rest(supervisor: Supervisor) -> bool:
 
 async def _caught_up(topic_manager: TopicManager, services: Sequence[str]) -> bool:
     """All offsets are read before any end, so that what one service last wrote for another is seen."""
-    topics = topic_manager.topics
+    broker = topic_manager.broker
     chosen = [topic_manager.project.flow.services[name] for name in services]
-    offsets = [await topics.offsets(str(service.group)) for service in chosen]
+    offsets = [await broker.offsets(str(service.group)) for service in chosen]
     for service, committed in zip(chosen, offsets):
         for topic in await topic_manager.sources(service):
-            for tp, span in (await topics.spans(topic, settled=True)).items():
+            for tp, span in (await broker.spans(topic, settled=True)).items():
                 if committed.get(tp, span.start) < span.end:
                     return False
     return True

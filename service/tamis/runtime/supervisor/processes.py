@@ -20,9 +20,9 @@ import uvloop
 from tamis import logs, secrets
 from tamis.dataflow.project import load_project
 from tamis.errors import ConfigError, Restart, RunError, TamisError
-from tamis.runtime.poll_loop import first_of
-from tamis.runtime.sampler import MAX_WAITING, Sample
-from tamis.runtime.status import Report, summed
+from tamis.observe.sampler import MAX_WAITING, Sample
+from tamis.observe.status import Report, summed
+from tamis.retry import Backoff
 from tamis.runtime.supervisor.local import LocalSupervisor
 from tamis.runtime.topics.connect import open_broker
 from tamis.runtime.topics.manager import TopicManager
@@ -95,7 +95,7 @@ class ProcessSupervisor:
             child.tell(watched=watched)
         return [self._samples.popleft() for _ in range(len(self._samples))]
 
-    async def serve(self) -> None:
+    async def run(self) -> None:
         try:
             await asyncio.gather(*(self._keep_one() for _ in range(self._size)))
         finally:
@@ -104,7 +104,7 @@ class ProcessSupervisor:
                 await asyncio.sleep(0.05)
 
     async def _keep_one(self) -> None:
-        pause = 0.1
+        backoff = Backoff(0.2, 10.0)
         while not self._stop.is_set():
             started, child = time.monotonic(), self._start()
             try:
@@ -125,8 +125,9 @@ class ProcessSupervisor:
                 "worker %s ended with code %s; starting another", child.process.pid, child.process.exitcode
             )
             self.restarts += 1
-            pause = 0.1 if time.monotonic() - started > 30 else min(2 * pause, 10.0)
-            await first_of(self._stop.wait(), asyncio.sleep(pause))
+            if time.monotonic() - started > 30:
+                backoff.reset()
+            await backoff.clock.wait(backoff.next_delay(), self._stop)
 
     def _start(self) -> _Child:
         context = multiprocessing.get_context("spawn")
@@ -173,7 +174,7 @@ async def _serve(settings: Settings, services: Sequence[str], until_idle: bool, 
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     project, topics = load_project(settings), await open_broker(settings)
     supervisor = LocalSupervisor(TopicManager(project, topics), services, stop, until_idle=until_idle)
-    serving, watched = asyncio.create_task(supervisor.serve()), False
+    serving, watched = asyncio.create_task(supervisor.run()), False
     try:
         while not serving.done():
             await asyncio.wait([serving], timeout=_REPORT_SECONDS)

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 
 from tamis.errors import ConfigError
+from tamis.runtime.supervisor.contract import Supervisor
 from tamis.runtime.supervisor.idle import wait_until_idle
-from tamis.runtime.supervisor.local import LocalSupervisor, Supervisor
+from tamis.runtime.supervisor.local import LocalSupervisor
 from tamis.runtime.supervisor.processes import ProcessSupervisor
 from tamis.runtime.topics import changelog
 from tamis.runtime.topics.manager import TopicManager
+from tamis.topology.planner import plan
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +46,14 @@ async def serve(
     if settings.workers > 1 and not settings.brokers:
         raise ConfigError("more than one worker needs Kafka (TAMIS_BROKERS); embedded topics serve one")
     if reset_state:
-        await changelog.reset(topic_manager, [project.flow.services[name] for name in services], reset_state)
+        await changelog.reset(topic_manager, [plan(project, name) for name in services], reset_state)
     supervisor: Supervisor = (
         ProcessSupervisor(settings, services, stop, until_idle=until_idle)
         if settings.workers > 1
         else LocalSupervisor(topic_manager, services, stop, until_idle=until_idle)
     )
     async with api(supervisor):
-        serving = asyncio.create_task(supervisor.serve())
+        serving = asyncio.create_task(supervisor.run())
         idle = asyncio.create_task(
             wait_until_idle(topic_manager, services, supervisor) if until_idle else stop.wait()
         )

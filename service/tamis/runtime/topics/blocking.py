@@ -1,59 +1,34 @@
-"""Topics on a loop and a thread of their own, for code that blocks."""
+"""A broker for code that blocks."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeVar
+from contextlib import closing
 
-from tamis.runtime.topics.connect import with_broker
+import uvloop
+
+from tamis.dataflow.project import Project
+from tamis.runtime.topics.connect import open_broker
+from tamis.runtime.topics.manager import TopicManager
 from tamis.settings import Settings
-from tamis.threads import JobThread
-from tamis.topics.contract import Broker
-
-T = TypeVar("T")
-_CLOSE_SECONDS = 5
+from tamis.threads import LoopThread
 
 
 class BlockingBroker:
+    """A broker on an event loop of its own. Its calls are made through `loop`."""
+
     def __init__(self, settings: Settings) -> None:
-        opened: Future[tuple[Broker, asyncio.AbstractEventLoop, asyncio.Event]] = Future()
-        self._tasks: set[asyncio.Task[Any]] = set()
-        self._last: Callable[[], Awaitable[object]] | None = None
+        self.loop = LoopThread("tamis-broker", uvloop.new_event_loop)
+        try:
+            self.broker = self.loop.call(open_broker(settings))
+        except BaseException:
+            self.loop.close()
+            raise
 
-        async def hold(topics: Broker) -> None:
-            closing = asyncio.Event()
-            opened.set_result((topics, asyncio.get_running_loop(), closing))
-            await closing.wait()
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            if self._last:
-                await self._last()
+    def topic_manager(self, project: Project) -> TopicManager:
+        async def on_loop() -> TopicManager:
+            return TopicManager(project, self.broker)
 
-        thread = JobThread("tamis-topics")
-        self._ended: Future[Any] = thread.submit(lambda: with_broker(settings, hold))
-        thread.close()
-        wait([opened, self._ended], return_when=FIRST_COMPLETED)
-        if not opened.done():
-            self._ended.result()
-        self.topics, self._loop, self._closing = opened.result()
+        return self.loop.call(on_loop())
 
-    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        """`close` cancels it."""
-
-        async def tracked() -> T:
-            self._tasks.add(task := asyncio.ensure_future(work))
-            task.add_done_callback(self._tasks.discard)
-            return await task
-
-        return asyncio.run_coroutine_threadsafe(tracked(), self._loop)
-
-    def call(self, work: Coroutine[Any, Any, T]) -> T:
-        return self.start(work).result()
-
-    def close(self, after: Callable[[], Awaitable[object]] | None = None) -> None:
-        """`after` runs once all other work has been cancelled, while the topics are still open."""
-        self._last = after
-        if not self._ended.done():
-            self._loop.call_soon_threadsafe(self._closing.set)
-            wait([self._ended], _CLOSE_SECONDS)
+    def close(self) -> None:
+        with closing(self.loop):
+            self.loop.cancel()
+            self.loop.call_briefly(self.broker.close())

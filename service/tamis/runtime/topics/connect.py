@@ -15,8 +15,10 @@ T = TypeVar("T")
 
 
 async def open_broker(settings: Settings) -> Broker:
-    """Kafka's topics if there are brokers, else embedded ones. The broker need not be up yet."""
+    """Kafka if TAMIS_BROKERS is set, else the embedded broker. Kafka need not be up yet."""
     if settings.brokers:
+        if settings.kafka_oauth_provider and "operators" not in sys.modules:  # not every command loads them
+            make_importable(settings.operators_folder)
         from tamis.kafka import KafkaBroker
 
         return KafkaBroker(settings)
@@ -31,14 +33,11 @@ async def open_broker(settings: Settings) -> Broker:
 
 
 def with_broker(settings: Settings, use: Callable[[Broker], Awaitable[T]]) -> T:
-    if settings.kafka_oauth_provider and "operators" not in sys.modules:  # not every command loads them
-        make_importable(settings.operators_folder)
-
     async def main() -> T:
-        topics = await open_broker(settings)
+        broker = await open_broker(settings)
         try:
-            return await use(topics)
+            return await use(broker)
         finally:
-            await topics.close()
+            await broker.close()
 
     return uvloop.run(main())

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Coroutine, Mapping, Sequence
 from typing import Any, TypeVar
 
-from tamis.dataflow.model import Service, TopicSinkSettings, TopicSourceSettings
+from tamis.dataflow.model import Service
 from tamis.dataflow.project import Project
 from tamis.dataflow.topics import Topic
 from tamis.errors import Unavailable, suggestion
@@ -20,20 +20,33 @@ FOREVER = {"retention.ms": "-1", "retention.bytes": "-1"}
 
 
 class TopicManager:
-    """Lives on the main loop. A topic that must be waited for raises `Unavailable`."""
+    """The topics of one dataflow on one broker. It lives on the broker's event loop.
 
-    def __init__(self, project: Project, topics: Broker) -> None:
-        self.project, self.topics = project, topics
+    A topic that must be waited for raises `Unavailable`.
+    """
+
+    def __init__(self, project: Project, broker: Broker) -> None:
+        self.project, self.broker = project, broker
         self.known: dict[str, TopicInfo] = {}
         """Each topic as it was when last asked for."""
         self._loop = asyncio.get_running_loop()
 
     def blocking(self, call: Coroutine[Any, Any, T]) -> T:
-        """For another thread."""
+        """Run one of its calls from another thread."""
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
+    def admit_route(self, name: str, topic: Topic) -> bool:
+        """Whether a topic that a route names exists, once it is created where that is allowed. It blocks."""
+        if name in self.known:
+            return True
+        return bool(
+            self.blocking(
+                self.declared(name, topic) if self.project.settings.create_topics else self.find(name)
+            )
+        )
+
     async def find(self, name: str) -> TopicInfo | None:
-        if info := await self.topics.describe(name):
+        if info := await self.broker.describe(name):
             self.known[name] = info
         return info
 
@@ -45,7 +58,7 @@ class TopicManager:
             raise Unavailable(
                 f"waiting for topic {name}, as TAMIS_CREATE_TOPICS is false (partitions={partitions}{wanted})"
             )
-        if await self.topics.create(name, partitions, config):
+        if await self.broker.create(name, partitions, config):
             log.info("created topic %s with %d partition%s", name, partitions, "s" * (partitions > 1))
         if info := await self.find(name):
             return info
@@ -55,22 +68,17 @@ class TopicManager:
         """The topics that a service reads now, and where it starts on each if it is new to it."""
         flow = self.project.flow
         found: dict[str, Start] = {}
-        for source in service.sources:
-            if isinstance(source, TopicSourceSettings):
-                topic = flow.topics[source.id]
-                for name in await self._matching(topic) if topic.pattern else [await self.source(topic)]:
-                    found.setdefault(name, topic.consumer.start or flow.config.consumer.start or Start())
-        if not found and not service.is_finite:
-            patterns = [
-                flow.topics[each.id].pattern
-                for each in service.sources
-                if isinstance(each, TopicSourceSettings)
-            ]
+        for source in service.topic_sources:
+            topic = flow.topics[source.id]
+            for name in await self._matching(topic) if topic.pattern else [await self.source(topic)]:
+                found.setdefault(name, topic.consumer.start or flow.config.consumer.start or Start())
+        if not found and not service.is_bounded:
+            patterns = [flow.topics[source.id].pattern for source in service.topic_sources]
             raise Unavailable(f"waiting for a topic that matches {' or '.join(map(str, patterns))}")
         return found
 
     async def _matching(self, topic: Topic) -> list[str]:
-        names = sorted(each for each in await self.topics.names() if topic.matches(each))
+        names = sorted(each for each in await self.broker.names() if topic.matches(each))
         return [
             each
             for each in filter(self.project.is_foreign, names)
@@ -86,7 +94,7 @@ class TopicManager:
             return name
         if any(name == each.dead_letters for each in self.project.flow.services.values()):
             raise Unavailable(f"waiting for topic {name}, which its own service creates")
-        hint = suggestion(name, await self.topics.names())
+        hint = suggestion(name, await self.broker.names())
         raise Unavailable(f"waiting for topic {name}, which does not exist{hint}")
 
     def _writers(self, name: str) -> list[Service]:
@@ -94,10 +102,7 @@ class TopicManager:
         return [
             service
             for service in flow.services.values()
-            if any(
-                isinstance(each, TopicSinkSettings) and flow.topics[each.id].matches(name)
-                for each in service.sinks
-            )
+            if any(flow.topics[sink.id].matches(name) for sink in service.topic_sinks)
         ]
 
     async def declared(self, name: str, topic: Topic, within: tuple[str, ...] = ()) -> TopicInfo:
@@ -105,8 +110,8 @@ class TopicManager:
         if info := await self.find(name):
             return info
         sources = []
-        for source in (each for service in self._writers(name)[:1] for each in service.sources):
-            if isinstance(source, TopicSourceSettings) and name not in within:
+        for source in (each for service in self._writers(name)[:1] for each in service.topic_sources):
+            if name not in within:
                 upstream = self.project.flow.topics[source.id]
                 names = (
                     await self._matching(upstream)
@@ -118,11 +123,10 @@ class TopicManager:
         return await self.ensure(name, partitions, _inherited(sources) | topic.config)
 
     async def sinks(self, service: Service) -> None:
-        for sink in service.sinks:
-            if isinstance(sink, TopicSinkSettings):
-                topic = self.project.flow.topics[sink.id]
-                for name in [topic.name] if topic.name else list(filter(topic.matches, self.known)):
-                    await self.declared(name, topic)
+        for sink in service.topic_sinks:
+            topic = self.project.flow.topics[sink.id]
+            for name in [topic.name] if topic.name else list(filter(topic.matches, self.known)):
+                await self.declared(name, topic)
 
     async def dead_letters(self, name: str, sources: Sequence[str]) -> TopicInfo:
         """They never expire, and have room for the largest record of a source with the failure's headers."""

@@ -1,6 +1,6 @@
-"""How far a job that ends has come: a replay of dead letters, or a file read into a topic.
+"""Progress records: how far a replay of dead letters, or a file read into a topic, has come.
 
-Offsets would expire, so the place is a record in a compacted topic, committed with the output. Format 1: the
+Offsets would expire, so the position is a record in a compacted topic, committed with the output. Format 1: the
 key is what is being read, and the value is a JSON object with `version` and the job's own fields.
 """
 
@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from tamis.dataflow.model import Service
-from tamis.durations import now_ms
 from tamis.errors import RunError, check_format
 from tamis.formats import json
-from tamis.records import Output, TopicPartition
+from tamis.records import TopicPartition
 from tamis.runtime.topics.manager import TopicManager
 from tamis.topics.contract import Broker, GroupSession, Subscription
 
@@ -33,17 +32,17 @@ async def ensure_progress(topic_manager: TopicManager, service: Service) -> str:
 
 
 @asynccontextmanager
-async def exclusive_session(topics: Broker, subscription: Subscription) -> AsyncIterator[GroupSession]:
-    """The right to commit, which a second run of the same job cannot have too. Read the progress after this."""
-    if await topics.is_running(subscription.group):
+async def exclusive_session(broker: Broker, subscription: Subscription) -> AsyncIterator[GroupSession]:
+    """A group session with no other member, so that two runs of a job cannot both commit. Read progress inside it."""
+    if await broker.is_running(subscription.group):
         raise RunError(f"group {subscription.group} is running; stop it, or wait for it to end")
     if all(name.endswith(".progress") for name in subscription.sources):
-        await topics.forget(subscription.group)  # its offsets mean nothing, so their expiry must not stop it
-    member = await topics.join(replace(subscription, atomic=True))
+        await broker.forget(subscription.group)  # its offsets mean nothing, so their expiry must not stop it
+    member = await broker.join(replace(subscription, atomic=True))
     try:
         session = await member.session()
         try:
-            wanted = {tp for name in subscription.sources for tp in await topics.spans(name)}
+            wanted = {tp for name in subscription.sources for tp in await broker.spans(name)}
             if wanted != session.positions.keys():
                 raise RunError(f"another worker has joined group {subscription.group}")
             for reason in session.blocked.values():
@@ -57,13 +56,13 @@ async def exclusive_session(topics: Broker, subscription: Subscription) -> Async
         await member.leave()
 
 
-async def read_progress(topics: Broker, service: Service) -> dict[str, dict[str, Any]]:
+async def read_progress(broker: Broker, service: Service) -> dict[str, dict[str, Any]]:
     name = progress_topic(service)
     found: dict[str, dict[str, Any]] = {}
-    if await topics.describe(name):
+    if await broker.describe(name):
         tp = TopicPartition(name, 0)
-        span = (await topics.spans(name, settled=True))[tp]
-        async with aclosing(topics.read({tp: span.start}, {tp: span.end})) as chunks:
+        span = (await broker.spans(name, settled=True))[tp]
+        async with aclosing(broker.read({tp: span.start}, {tp: span.end})) as chunks:
             async for chunk in chunks:
                 found |= {
                     each.key.decode(): json.decode(each.value)
@@ -71,10 +70,9 @@ async def read_progress(topics: Broker, service: Service) -> dict[str, dict[str,
                     if each.key and each.value
                 }
     for entry in found.values():
-        check_format(f"topic {name}", entry["version"], FORMAT_VERSION)
+        check_format(f"topic {name}", entry.pop("version"), FORMAT_VERSION)
     return found
 
 
-def progress_record(service: Service, key: str, entry: Mapping[str, Any]) -> Output:
-    value = json.encode({"version": FORMAT_VERSION, **entry})
-    return Output(progress_topic(service), [key.encode()], [value], [[]], [now_ms()], [0], 0)
+def encode_progress(entries: Mapping[str, Mapping[str, Any]]) -> dict[bytes, bytes | None]:
+    return {key.encode(): json.encode({"version": FORMAT_VERSION, **entry}) for key, entry in entries.items()}

@@ -19,7 +19,7 @@ from tamis.formats import quick_json
 from tamis.functions.reads import fields_read
 from tamis.functions.runner import Calls, Stuck
 from tamis.functions.views import Typed
-from tamis.steps.base import Step
+from tamis.steps.base import Stage, Step
 from tamis.steps.calling.one_pass_loop import FAILED, PASSED, TOMBSTONE, UNFIT, Member, OnePassLoop, Unusual
 from tamis.steps.calling.stateless import FunctionFilter, FunctionMap
 
@@ -52,7 +52,15 @@ def _can_join(step: Step, first: Member) -> bool:
     return not isinstance(caller.view, Typed) and caller.view.kind in (dict, None)
 
 
-def leading(steps: Sequence[Step], calls_function: Sequence[bool]) -> "OnePass | None":
+def find_passes(stages: Sequence[Stage]) -> dict[int, "OnePass"]:
+    """The passes over a segment's steps, by the index of their first."""
+    steps = [stage.step for stage in stages]
+    calls_function = [stage.operator.traits.function is not None for stage in stages]
+    starts = [index for index in range(len(steps)) if index == 0 or not calls_function[index - 1]]
+    return {index: found for index in starts if (found := _leading(steps[index:], calls_function[index:]))}
+
+
+def _leading(steps: Sequence[Step], calls_function: Sequence[bool]) -> "OnePass | None":
     """The pass over as many of the first steps as one can take."""
     first = steps[0]
     if not isinstance(first, Member):

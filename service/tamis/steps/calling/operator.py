@@ -5,12 +5,13 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
-from tamis.declarations import Duration, Model, OnError, as_written, parsed_by, scope_of
+from tamis.declarations import Duration, Model, as_written, parsed_by, scope_of
 from tamis.functions.inline import compile_function
-from tamis.functions.settings import Calling, decorator_settings, find_function, resources_in
+from tamis.functions.settings import Calling, Uses, decorator_settings, resources_in
 from tamis.functions.signature import Function, describe
 from tamis.steps.base import Operator
 from tamis.steps.expressions import Expr
+from tamis.steps.traits import StateTraits, Traits
 
 
 def _inline(code: Any, info: ValidationInfo) -> Function:
@@ -25,11 +26,14 @@ class KeyedState(Model):
         None, description="How long after its last `set` a state is forgotten. Default: never"
     )
 
+    @property
+    def traits(self) -> StateTraits:
+        settings = {"key": self.key.text.strip(), "ttl": self.ttl}
+        return StateTraits(settings, by_record_key=self.key.variable == "key")
+
 
 class FunctionOperator(Calling, Operator):
-    uses: Annotated[Function, *parsed_by(find_function)] | None = Field(
-        None, description="The name of a function in `operators/`"
-    )
+    uses: Uses | None = Field(None, description="The name of a function in `operators/`")
     run: Annotated[Function, *parsed_by(_inline)] | None = Field(
         None, description="Python code: imports and one function"
     )
@@ -37,6 +41,9 @@ class FunctionOperator(Calling, Operator):
 
     alternatives: ClassVar[tuple[str, ...]] = ()
     """The settings that can stand in for a function."""
+    multiplies: ClassVar[bool] = False
+    edits: ClassVar[bool] = True
+    """Whether the function's result replaces the record, as it does not in a filter."""
 
     @property
     def function(self) -> Function | None:
@@ -61,7 +68,7 @@ class FunctionOperator(Calling, Operator):
             raise ValueError(
                 f"{function} is a @tamis.{decorator}, so it cannot be this step's {self.operator}"
             )
-        if self.calling.rekeys and not self.changes_value:
+        if self.calling.rekeys and not self.edits:
             raise ValueError("a filter cannot change keys, so it takes no `rekeys`")
         if function.yields and (self.calling.batch or not self.multiplies):
             raise ValueError(f"{function} yields, which only a flat-map for one record at a time may do")
@@ -79,46 +86,27 @@ class FunctionOperator(Calling, Operator):
     def check_choice(self) -> None:
         self.one_of("uses", "run", *self.alternatives)
 
-    @property
-    def keeps_state(self) -> bool:
-        return self.state is not None
+    @cached_property
+    def traits(self) -> Traits:
+        return self.function_traits()
 
-    @property
-    def follows_key(self) -> bool:
-        return self.state is not None and self.state.key.variable == "key"
-
-    @property
-    def state_settings(self) -> object:
-        return {"key": self.state.key.text.strip(), "ttl": self.state.ttl} if self.state else None
-
-    @property
-    def changes_keys(self) -> bool:
-        return (
-            self.changes_value
-            and self.function is not None
-            and (self.calling.rekeys or self.function.sets_keys)
+    def function_traits(self) -> Traits:
+        function, calling = self.function, self.calling
+        if function is None:
+            return Traits(multiplies=self.multiplies, changes_value=self.edits)
+        takes, gives = (
+            function.argument(calling.batch)[0].kind,
+            function.result(calling.batch + self.multiplies),
         )
-
-    @property
-    def may_rekey(self) -> bool:
-        return self.changes_keys or (
-            self.changes_value and self.function is not None and self.function.knows_record
+        return Traits(
+            multiplies=self.multiplies,
+            changes_value=self.edits,
+            changes_keys=self.edits and (calling.rekeys or function.sets_keys),
+            may_change_keys=self.edits and function.knows_record,
+            state=self.state.traits if self.state else None,
+            takes=takes if takes in (str, bytes) else None,
+            gives=gives if gives in (str, bytes) else None,
+            function=function.name,
+            takes_many_at_once=calling.batch or calling.concurrency > 1,
+            on_error=calling.on_error,
         )
-
-    @property
-    def default_name(self) -> str | None:
-        return self.function.name if self.function and self.function.name.isidentifier() else None
-
-    @property
-    def error_policy(self) -> OnError | None:
-        return self.calling.on_error
-
-    @property
-    def takes(self) -> type | None:
-        kind = self.function.argument(self.calling.batch)[0].kind if self.function else None
-        return kind if kind in (str, bytes) else None
-
-    @property
-    def gives(self) -> type | None:
-        kind = self.function.result(self.calling.batch + self.multiplies) if self.function else None
-        return kind if kind in (str, bytes) else None

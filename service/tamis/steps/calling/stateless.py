@@ -81,7 +81,7 @@ class FunctionFilter(Step):
         else:
             verdicts = self._sampled(batch, arguments)
         if set(map(type, verdicts)) != {bool}:
-            verdicts = batch.each(is_true, verdicts)
+            verdicts = batch.try_map(is_true, verdicts)
         batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
 
     def _sampled(self, batch: Batch, arguments: Sequence[Any]) -> list[Any]:
@@ -113,7 +113,11 @@ class FunctionMap(Step):
     def __init__(self, operator: FunctionOperator, ctx: OperatorContext) -> None:
         assert operator.function
         self.caller = Caller(operator.function, operator.calling, ctx, edits=True)
-        self.kind, self.forks, self.rekeys = operator.operator, operator.forks, operator.changes_keys
+        self.kind, self.forks, self.rekeys = (
+            operator.operator,
+            operator.traits.forks,
+            operator.traits.changes_keys,
+        )
         gives = without_none(operator.function.gives)
         self.careful = self.forks or self.caller.whole or (typing.get_origin(gives) or gives) is Record
 

@@ -11,14 +11,16 @@ from tamis.functions.caller import Caller
 from tamis.functions.elements import Elements
 from tamis.functions.outage import OUTAGE_RECORDS
 from tamis.records import Record
+from tamis.state.store import StateStore
+from tamis.state.timers import FOREVER, TIMER_SIZE, decode_timer, encode_timer
 from tamis.steps.base import OperatorContext
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.calling.stateless import is_true, unless_edited
 from tamis.steps.expressions import Columns
 from tamis.steps.stateful.keyed import KeyedStep, key_check, prepared
-from tamis.steps.stateful.memory import DUE, FOREVER, Table, check_entry, due_bytes, due_time, runs
+from tamis.steps.stateful.keys import by_partition, check_entry
 
-Slot = tuple[Table, bytes, int]
+Slot = tuple[StateStore, bytes, int]
 """Where a record's state is, and the time at which it is looked at."""
 
 
@@ -94,19 +96,19 @@ class _InOrder(Caller):
 
     def _call(self, finish: Finish) -> Callable[[Any], Any]:
         slots, parameter = self.slots, str(self.function.state_parameter)
-        scratch: dict[tuple[Table, bytes], bytes | None] = {}
+        scratch: dict[tuple[StateStore, bytes], bytes | None] = {}
 
         def start(pair: tuple[Any, int]) -> tuple[Any, _Cell]:
-            table, key, now = slots[pair[1]]
-            value = scratch[table, key] if (table, key) in scratch else table.data.get(key)
-            cell = _Cell(value[DUE:] if value is not None and now < due_time(value) else None)
+            store, key, now = slots[pair[1]]
+            value = scratch[store, key] if (store, key) in scratch else store.get(key)
+            cell = _Cell(value[TIMER_SIZE:] if value is not None and now < decode_timer(value) else None)
             return self.call(pair[0], **{parameter: cell}), cell
 
         def end(result: Any, cell: _Cell, index: int) -> tuple[Any, ...]:
             if not cell.changed:
                 return (result,)
-            table, key, now = slots[index]
-            scratch[table, key] = value = cell.body and due_bytes(now + self.ttl_ms) + cell.body
+            store, key, now = slots[index]
+            scratch[store, key] = value = cell.body and encode_timer(now + self.ttl_ms) + cell.body
             return result, value
 
         def call(pair: tuple[Any, int]) -> Any:
@@ -121,12 +123,12 @@ class _InOrder(Caller):
 
     @staticmethod
     def _store(slots: Sequence[Slot], outcomes: Sequence[Any]) -> None:
-        changes: dict[Table, dict[bytes, bytes | None]] = {}
-        for (table, key, _), outcome in zip(slots, outcomes):
+        changes: dict[StateStore, dict[bytes, bytes | None]] = {}
+        for (store, key, _), outcome in zip(slots, outcomes):
             if outcome and len(outcome) == 2:
-                changes.setdefault(table, {})[key] = outcome[1]
-        for table, changed in changes.items():
-            table.update(changed)
+                changes.setdefault(store, {})[key] = outcome[1]
+        for store, changed in changes.items():
+            store.put_many(changed)
 
 
 class WithState(KeyedStep):
@@ -134,8 +136,8 @@ class WithState(KeyedStep):
         assert operator.function and operator.state
         ttl = operator.state.ttl
         super().__init__(ctx, None, idle=min(60.0, ttl or 60.0))
-        self.kind, self.negate, self.rekeys = operator.operator, negate, operator.changes_keys
-        self.expires = bool(ttl) and not ctx.finite
+        self.kind, self.negate = operator.operator, negate
+        self.expires = bool(ttl) and not ctx.bounded
         self.key, self.columns = operator.state.key, Columns([operator.state.key], ctx.context)
         self.caller = _InOrder(operator.function, operator.calling, ctx, edits=self.kind != "filter")
         self.strict = ctx.strict
@@ -174,10 +176,10 @@ class WithState(KeyedStep):
 
     def _slots(self, batch: Batch, found: Sequence[tuple[bytes, int]]) -> list[Slot]:
         slots: list[Slot] = []
-        for tp, span in runs(batch.partitions()):
+        for tp, span in by_partition(batch.partitions()):
             keys, times = zip(*found[span])
-            table = self.memory.table(tp.partition)
-            slots += [(table, key, now) for key, now in zip(keys, self.clock.advance(tp, times))]
+            store = self.state.store(tp)
+            slots += [(store, key, now) for key, now in zip(keys, store.advance(tp, times))]
         return slots
 
     def why(self, record: Record[Any]) -> str:

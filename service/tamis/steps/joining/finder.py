@@ -1,11 +1,11 @@
 """From a batch's keys to their rows, through the cache if there is one."""
 
-import time
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tamis.batch.batch import Batch
+from tamis.clock import Clock
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.values.keys import Key, check_kind, identity, kind_of
@@ -27,8 +27,8 @@ class _Entry(NamedTuple):
 class Cache:
     """All entries live equally long, so the oldest is the first to expire, and the first to make room."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds, self._size = seconds, 0
+    def __init__(self, seconds: float, clock: Clock) -> None:
+        self._seconds, self._clock, self._size = seconds, clock, 0
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
 
     def get(self, key: Key) -> list[Row] | None:
@@ -39,11 +39,11 @@ class Cache:
         if (name := identity(key)) not in self._entries:
             packed = json.encode(rows)
             size = len(packed) + len(str(key)) + _OVERHEAD
-            self._entries[name] = _Entry(time.monotonic() + self._seconds, packed, size)
+            self._entries[name] = _Entry(self._clock.monotonic() + self._seconds, packed, size)
             self._size += size
 
     def trim(self) -> None:
-        now, entries = time.monotonic(), self._entries
+        now, entries = self._clock.monotonic(), self._entries
         while entries and (self._size > CACHE_BYTES or next(iter(entries.values())).until <= now):
             self._size -= entries.popitem(last=False)[1].size
 
@@ -56,7 +56,7 @@ class Finder:
             if isinstance(lookup, LookupFunction)
             else StoredSide(lookup, columns)
         )
-        self._columns, self._cache = columns, Cache(cache) if cache else None
+        self._columns, self._cache = columns, Cache(cache, ctx.clock) if cache else None
 
     def answers(self, batch: Batch, columns: Sequence[Sequence[Any]]) -> Sequence[Answer]:
         """`columns` has a list of values for each key column. Keys of different kinds are asked for apart."""

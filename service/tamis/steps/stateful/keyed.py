@@ -1,4 +1,4 @@
-"""What dedupe, aggregates and functions with state have in common: keys, times, and letting keys go."""
+"""What dedupe, aggregates and functions with state share: checked columns, event time and expiry."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,22 +6,15 @@ from typing import Any
 
 from tamis.batch.batch import Batch
 from tamis.expression import Expression
-from tamis.records import Message, TopicPartition
-from tamis.steps.base import OperatorContext
-from tamis.steps.stateful.clock import Clock, Times, Watermark
-from tamis.steps.stateful.memory import (
-    FOREVER,
-    RELEASE_LIMIT,
-    InputProgress,
-    Memory,
-    OutputWatermark,
-    StatefulStep,
-    due_bytes,
-    quick_state_keys,
-    state_key,
-)
+from tamis.state.step_state import Watermark
+from tamis.state.timers import FOREVER
+from tamis.state.watermarks import InputProgress, OutputWatermark
+from tamis.steps.base import Emitted, OperatorContext, StatefulStep
+from tamis.steps.stateful.event_time import TimeExtractor
+from tamis.steps.stateful.keys import quick_state_keys, state_key
 
-Released = list[tuple[TopicPartition, Message]]
+EXPIRY_LIMIT = 20_000
+"""About how many keys one call of `on_watermark` expires, so that a transaction stays small."""
 Check = tuple[Sequence[Any], Callable[[Any], Any] | None]
 """A column, and what each of its items must go through. None: it is fit as it is."""
 
@@ -30,7 +23,7 @@ def prepared(batch: Batch, checks: Sequence[Check]) -> list[Sequence[Any]]:
     """The columns after their checks. A record that fails one is removed before any state has changed."""
     if not any(check for _, check in checks):
         return [column for column, _ in checks]
-    rows = batch.each(
+    rows = batch.try_map(
         lambda index: [check(column[index]) if check else column[index] for column, check in checks],
         range(len(batch)),
     )
@@ -43,41 +36,44 @@ def key_check(keys: Sequence[Any]) -> Check:
 
 
 class KeyedStep(StatefulStep):
+    """A step whose state is by key, with one timer for each key."""
+
     holds_ms = 0
+    """The longest that it keeps a record before emitting it."""
 
     def __init__(self, ctx: OperatorContext, time: Expression | None, idle: float) -> None:
-        self.memory: Memory = ctx.memory
-        self.finite = ctx.finite
-        self.times, self.clock = Times(time, finite=ctx.finite), Clock(self.memory, idle)
-
-    def begin(self) -> None:
-        self.clock.begin()
-        self.clock_ms = None
+        assert ctx.state
+        self.state, self.clock, self.bounded, self.idle = ctx.state, ctx.clock, ctx.bounded, idle
+        self.times = TimeExtractor(time, ctx.clock, bounded=ctx.bounded)
 
     def time_check(self, batch: Batch, column: Sequence[Any] | None) -> Check:
         times = self.times.given(batch, column)
         return times, None if self.times.all_usable(times) else self.times.read
 
-    def release(self, moment: InputProgress) -> Released:
-        released: Released = []
-        budget, horizons, readings = RELEASE_LIMIT, [], list(self.clock.readings(moment))
-        for reading in readings:
-            horizons.append(until := self.horizon(reading))
-            if keys := reading.table.due(due_bytes(until), math.inf if moment.final else budget):
-                released += self.expire(reading, keys, until)
+    def on_watermark(self, progress: InputProgress) -> Emitted:
+        emitted: Emitted = []
+        budget, close_times, watermarks = EXPIRY_LIMIT, [], list(self.state.watermarks(progress, self.idle))
+        for watermark in watermarks:
+            close_times.append(until := self.close_time(watermark))
+            if keys := watermark.store.expired(until, math.inf if progress.final else budget):
+                emitted += self.expire(watermark, keys, until)
                 budget -= len(keys)
-        self.behind = budget <= 0 and not moment.final
-        self.clock_ms = min((each.time for each in readings if abs(each.time) < FOREVER // 2), default=None)
-        holds_nothing = readings and not any(each.table.data for each in readings)
-        time = -FOREVER if self.behind else min(horizons, default=-FOREVER)
-        self.promise = OutputWatermark(time, self.holds_ms, readings[0].quiet_ms if holds_nothing else None)
-        return released
+        self.has_expired_keys = budget <= 0 and not progress.final
+        self.watermark_ms = min(
+            (mark.time for mark in watermarks if abs(mark.time) < FOREVER // 2), default=None
+        )
+        holds_nothing = watermarks and not any(len(mark.store) for mark in watermarks)
+        time = -FOREVER if self.has_expired_keys else min(close_times, default=-FOREVER)
+        self.output_watermark = OutputWatermark(
+            time, self.holds_ms, watermarks[0].idle_ms if holds_nothing else None
+        )
+        return emitted
 
-    def horizon(self, reading: Watermark) -> int:
-        """Keys that are due by this time go. When all is quiet, time goes on at the wall clock's pace."""
-        return reading.time + (reading.quiet_ms or 0)
+    def close_time(self, watermark: Watermark) -> int:
+        """The time up to which keys expire. While all partitions are idle it follows the wall clock."""
+        return watermark.time + (watermark.idle_ms or 0)
 
-    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
-        """Delete these keys, or make them due after `until`."""
-        reading.table.update(dict.fromkeys(keys))
+    def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
+        """Delete these keys, or set their timers to after `until`."""
+        watermark.store.put_many(dict.fromkeys(keys))
         return []

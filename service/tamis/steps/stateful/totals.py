@@ -12,7 +12,7 @@ import msgspec
 
 from tamis.errors import RecordError
 from tamis.formats.json import kind_of
-from tamis.steps.stateful.memory import exact_number
+from tamis.steps.stateful.keys import exact_number
 
 _EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
 _MAX_TEXT = 10_000

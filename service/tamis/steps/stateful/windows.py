@@ -6,29 +6,24 @@ sessions are one list of [start, end, totals], which falls due with the first of
 
 import bisect
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tamis.batch.batch import Batch, Failures
-from tamis.durations import now_ms
 from tamis.errors import RecordError
 from tamis.expression import Expression
 from tamis.records import PlainMessage, Record, TopicPartition
-from tamis.steps.base import OperatorContext
-from tamis.steps.stateful.clock import Watermark, shown
+from tamis.state.step_state import Watermark
+from tamis.state.store import StateStore
+from tamis.state.timers import FOREVER, TIMER_SIZE, decode_timer, encode_timer
+from tamis.state.watermarks import InputProgress
+from tamis.steps.base import Emitted, OperatorContext
+from tamis.steps.stateful.event_time import shown
 from tamis.steps.stateful.groups import Groups, Totals
-from tamis.steps.stateful.keyed import KeyedStep, Released
-from tamis.steps.stateful.memory import (
-    DUE,
-    FOREVER,
-    InputProgress,
-    Table,
-    check_entry,
-    due_bytes,
-    due_time,
-    runs,
-)
+from tamis.steps.stateful.keyed import KeyedStep
+from tamis.steps.stateful.keys import by_partition, check_entry
 from tamis.steps.stateful.totals import decode_totals, encode_totals
 
 _SESSION_BYTES = 100  # its start and end, and room for its totals to grow
@@ -44,17 +39,19 @@ class Timing(NamedTuple):
     time: Expression | None
 
 
-def _totals_of(table: Table, keys: Sequence[bytes]) -> list[Totals]:
-    return [decode_totals(table.data[key][DUE:]) for key in keys]
+def _totals_of(store: StateStore, keys: Sequence[bytes]) -> list[Totals]:
+    return [decode_totals(value[TIMER_SIZE:]) for value in store.get_many(keys) if value]
 
 
-def _released(tp: TopicPartition, results: Sequence[tuple[Any, bytes]], timestamp: int) -> Released:
+def _stored_totals(store: StateStore, key: bytes) -> Any:
+    return (value := store.get(key)) and decode_totals(value[TIMER_SIZE:])
+
+
+def _emitted(tp: TopicPartition, results: Sequence[tuple[Any, bytes]], timestamp: int) -> Emitted:
     return [(tp, PlainMessage(key, value, [], timestamp, -1)) for key, value in results]
 
 
 class _Aggregate(KeyedStep):
-    rekeys = True
-
     def hold(self, batch: Batch, failures: Failures) -> None:
         batch.fail(failures)
         batch.notes["held"] = len(batch)
@@ -73,20 +70,20 @@ class Unwindowed(_Aggregate):
         keys, totals, _ = self.groups.read(batch)
         so_far: list[Totals] = []
         failures: Failures = {}
-        for tp, span in runs(batch.partitions()):
-            table = self.memory.table(tp.partition)
+        for tp, span in by_partition(batch.partitions()):
+            store = self.state.store(tp)
             touched: dict[bytes, Totals] = {}
             for index, key in enumerate(keys[span], span.start):
-                old = touched.get(key) or (
-                    decode_totals(table.data[key][DUE:]) if key in table.data else None
-                )
+                old = touched.get(key) or (_stored_totals(store, key))
                 try:
                     touched[key] = self.groups.combine(old, totals[index]) if old else totals[index]
                     so_far.append(touched[key])
                 except RecordError as error:
                     failures[index] = error
-            table.update({key: due_bytes(FOREVER) + encode_totals(each) for key, each in touched.items()})
-        if self.finite:
+            store.put_many(
+                {key: encode_timer(FOREVER) + encode_totals(each) for key, each in touched.items()}
+            )
+        if self.bounded:
             self.hold(batch, failures)
         else:
             batch.fail(failures)
@@ -98,23 +95,27 @@ class Unwindowed(_Aggregate):
                 ]
             )
 
-    def release(self, moment: InputProgress) -> Released:
-        released = super().release(moment)
-        if moment.final and moment.partitions and not self.groups.names:
-            notes = self.memory.table(0).notes
+    def on_watermark(self, progress: InputProgress) -> Emitted:
+        if not self.bounded:  # running totals went out with each record, and must not come again at the end
+            return super().on_watermark(replace(progress, final=False))
+        emitted = super().on_watermark(progress)
+        if progress.final and progress.partitions and not self.groups.names:
+            metadata = self.state.store(min(progress.partitions)).metadata
             if not (
-                released or notes.get(_CLOSED)
+                emitted or metadata.get(_CLOSED)
             ):  # as in SQL, no rows and no groups still give a count of 0
-                released = _released(
-                    min(moment.partitions), self.groups.results([b"[]"], [self.groups.empty]), now_ms()
+                emitted = _emitted(
+                    min(progress.partitions),
+                    self.groups.results([b"[]"], [self.groups.empty]),
+                    self.clock.now_ms(),
                 )
-            notes[_CLOSED] = FOREVER
-        return released
+            metadata[_CLOSED] = FOREVER
+        return emitted
 
-    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
-        results = self.groups.results(keys, _totals_of(reading.table, keys))
-        super().expire(reading, keys, until)
-        return _released(reading.tp, results, now_ms())
+    def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
+        results = self.groups.results(keys, _totals_of(watermark.store, keys))
+        super().expire(watermark, keys, until)
+        return _emitted(watermark.tp, results, self.clock.now_ms())
 
 
 class _Windowed(_Aggregate):
@@ -127,51 +128,53 @@ class _Windowed(_Aggregate):
         keys, totals, times = self.groups.read(batch, self.time_check)
         failures: Failures = {}
         late = 0
-        for tp, span in runs(batch.partitions()):
-            table = self.memory.table(tp.partition)
+        for tp, span in by_partition(batch.partitions()):
+            store = self.state.store(tp)
             indexes: Sequence[int] = range(span.start, span.stop)
-            if not self.finite:
-                clocks = self.clock.advance(tp, times[span])
+            if not self.bounded:
+                stream_times = store.advance(tp, times[span])
                 if self.follows:  # these records come in the order of their release, which makes none late
-                    clocks = [-FOREVER] * len(clocks)
-                missed = self._late(table, times[span], clocks)
+                    stream_times = [-FOREVER] * len(stream_times)
+                missed = self._late(store, times[span], stream_times)
                 failures |= {span.start + position: error for position, error in missed.items()}
                 indexes = [index for index in indexes if index not in failures] if missed else indexes
                 late += len(missed)
-            failures |= self.add(table, indexes, keys, totals, times)
+            failures |= self.add(store, indexes, keys, totals, times)
         batch.notes["late"] = late
         self.hold(batch, failures)
 
-    def _late(self, table: Table, times: Sequence[int], clocks: Sequence[int]) -> Failures:
-        closed, grace = table.notes.get(_CLOSED, -FOREVER), self.timing.grace_ms
-        if self.deadline(min(times)) > max(closed, clocks[-1] - grace):
+    def _late(self, store: StateStore, times: Sequence[int], stream_times: Sequence[int]) -> Failures:
+        closed, grace = store.metadata.get(_CLOSED, -FOREVER), self.timing.grace_ms
+        if self.deadline(min(times)) > max(closed, stream_times[-1] - grace):
             return {}
         return {
             position: RecordError(
-                f"late: {self.times.label} is {shown(time)}, and windows have closed up to {shown(horizon)}; "
+                f"late: {self.times.label} is {shown(time)}, and windows have closed up to {shown(close_time)}; "
                 "a longer `grace` lets such records in"
             )
-            for position, (time, clock) in enumerate(zip(times, clocks))
-            if self.deadline(time) <= (horizon := max(closed, clock - grace))
+            for position, (time, stream_time) in enumerate(zip(times, stream_times))
+            if self.deadline(time) <= (close_time := max(closed, stream_time - grace))
         }
 
-    def horizon(self, reading: Watermark) -> int:
+    def close_time(self, watermark: Watermark) -> int:
         """When all is quiet, the open windows that the wall clock has passed close. Time moves no further
         than they reach, so a producer that has only paused loses none of its later windows."""
-        table, until = reading.table, reading.time - (0 if reading.time == FOREVER else self.timing.grace_ms)
-        if reading.quiet_ms is not None and (
-            last := table.last_due(due_bytes(now_ms() - self.timing.grace_ms))
-        ):
-            until = max(until, due_time(last))
-        if table.due(due_bytes(until), 1):
-            table.notes[_CLOSED] = max(until, table.notes.get(_CLOSED, -FOREVER))
-        return max(until, table.notes.get(_CLOSED, -FOREVER))
+        store, until = (
+            watermark.store,
+            watermark.time - (0 if watermark.time == FOREVER else self.timing.grace_ms),
+        )
+        if watermark.idle_ms is not None:
+            last = store.latest_timer(self.clock.now_ms() - self.timing.grace_ms)
+            until = until if last is None else max(until, last)
+        if store.expired(until, 1):
+            store.metadata[_CLOSED] = max(until, store.metadata.get(_CLOSED, -FOREVER))
+        return max(until, store.metadata.get(_CLOSED, -FOREVER))
 
     def results(
-        self, reading: Watermark, keys: Sequence[bytes], totals: Sequence[Totals], start: int, end: int
-    ) -> Released:
+        self, watermark: Watermark, keys: Sequence[bytes], totals: Sequence[Totals], start: int, end: int
+    ) -> Emitted:
         results = self.groups.results(keys, totals, window_start=start, window_end=end)
-        return _released(reading.tp, results, max(0, min(end - 1, now_ms())))
+        return _emitted(watermark.tp, results, max(0, min(end - 1, self.clock.now_ms())))
 
     def deadline(self, time: int) -> int:
         """Once windows have closed up to this time, a record of that time is late."""
@@ -179,7 +182,7 @@ class _Windowed(_Aggregate):
 
     def add(
         self,
-        table: Table,
+        store: StateStore,
         indexes: Sequence[int],
         keys: Sequence[bytes],
         totals: Sequence[Totals],
@@ -198,14 +201,14 @@ class FixedWindows(_Windowed):
 
     def add(
         self,
-        table: Table,
+        store: StateStore,
         indexes: Sequence[int],
         keys: Sequence[bytes],
         totals: Sequence[Totals],
         times: Sequence[int],
     ) -> Failures:
         length, slide = self.timing.length_ms, self.timing.slide_ms
-        stored, combine = table.data, self.groups.combine
+        stored, combine = store.get, self.groups.combine
         touched: dict[bytes, Totals] = {}
         failures: Failures = {}
         since = until = 0
@@ -213,31 +216,31 @@ class FixedWindows(_Windowed):
         for index in indexes:
             if not since <= (time := times[index]) < until:  # else it is in the last record's windows
                 first_end, last_start = self.deadline(time), time // slide * slide
-                ends = list(map(due_bytes, range(first_end, last_start + length + 1, slide)))
+                ends = list(map(encode_timer, range(first_end, last_start + length + 1, slide)))
                 since, until = max(last_start, first_end - slide), min(last_start + slide, first_end)
             key, own = keys[index], totals[index]
             added = touched if len(ends) == 1 else {}  # into several windows it goes all or not at all
             try:
                 for end in ends:
                     old = touched.get(slot := key + end)
-                    if old is None and (value := stored.get(slot)):
-                        old = decode_totals(value[DUE:])
+                    if old is None and (value := stored(slot)):
+                        old = decode_totals(value[TIMER_SIZE:])
                     added[slot] = combine(old, own) if old else own
             except RecordError as error:
                 failures[index] = error
             else:
                 if added is not touched:
                     touched.update(added)
-        table.update({slot: slot[-DUE:] + encode_totals(each) for slot, each in touched.items()})
+        store.put_many({slot: slot[-TIMER_SIZE:] + encode_totals(each) for slot, each in touched.items()})
         return failures
 
-    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
-        results: Released = []
-        for suffix, same in groupby(keys, itemgetter(slice(-DUE, None))):
-            slots, end = list(same), due_time(suffix)
-            groups, totals = [each[:-DUE] for each in slots], _totals_of(reading.table, slots)
-            results += self.results(reading, groups, totals, end - self.timing.length_ms, end)
-        super().expire(reading, keys, until)
+    def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
+        results: Emitted = []
+        for suffix, same in groupby(keys, itemgetter(slice(-TIMER_SIZE, None))):
+            slots, end = list(same), decode_timer(suffix)
+            groups, totals = [each[:-TIMER_SIZE] for each in slots], _totals_of(watermark.store, slots)
+            results += self.results(watermark, groups, totals, end - self.timing.length_ms, end)
+        super().expire(watermark, keys, until)
         return results
 
 
@@ -249,7 +252,7 @@ class Sessions(_Windowed):
 
     def add(
         self,
-        table: Table,
+        store: StateStore,
         indexes: Sequence[int],
         keys: Sequence[bytes],
         totals: Sequence[Totals],
@@ -259,12 +262,12 @@ class Sessions(_Windowed):
         failures: Failures = {}
         for index in indexes:
             if (key := keys[index]) not in touched:
-                touched[key] = decode_totals(table.data[key][DUE:]) if key in table.data else []
+                touched[key] = _stored_totals(store, key) or []
             try:
                 self._join(touched[key], times[index], totals[index])
             except RecordError as error:
                 failures[index] = error
-        table.update({key: _stored(sessions) for key, sessions in touched.items()})
+        store.put_many({key: _stored(sessions) for key, sessions in touched.items()})
         return failures
 
     def _join(self, sessions: list[Any], start: int, totals: Totals) -> None:
@@ -274,22 +277,22 @@ class Sessions(_Windowed):
         for other_start, other_end, other_totals in sessions[first:last]:
             start, end = min(start, other_start), max(end, other_end)
             totals = self.groups.combine(other_totals, totals)
-        if first == last and not self.finite:
+        if first == last and not self.bounded:
             check_entry((len(sessions) + 1) * (len(encode_totals(totals)) + _SESSION_BYTES))
         sessions[first:last] = [[start, end, totals]]
 
-    def expire(self, reading: Watermark, keys: Sequence[bytes], until: int) -> Released:
-        results: Released = []
+    def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
+        results: Emitted = []
         changes = {}
         for key in keys:
-            sessions = decode_totals(reading.table.data[key][DUE:])
+            sessions = _stored_totals(watermark.store, key)
             closed = bisect.bisect_right(sessions, until, key=itemgetter(1))
             for start, end, totals in sessions[:closed]:
-                results += self.results(reading, [key], [totals], start, end)
+                results += self.results(watermark, [key], [totals], start, end)
             changes[key] = _stored(sessions[closed:])
-        reading.table.update(changes)
+        watermark.store.put_many(changes)
         return sorted(results, key=lambda each: each[1].timestamp)
 
 
 def _stored(sessions: list[Any]) -> bytes | None:
-    return due_bytes(sessions[0][1]) + encode_totals(sessions) if sessions else None
+    return encode_timer(sessions[0][1]) + encode_totals(sessions) if sessions else None

@@ -1,0 +1,54 @@
+"""The contract of a sink."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tamis.connectors.settings import EndSettings
+from tamis.records import Output
+
+
+class Sink:
+    """Where a service's results go. This base class discards them."""
+
+    publishes_at_finish = False
+    """Whether nothing shows before `finish`, as with a whole file. A resumed run then gives it every record."""
+
+    def write(self, records: Output) -> Mapping[int, str]:
+        """Write in order. Gives the reason for each record that was refused alone, by index.
+
+        A value of None is a tombstone. A reason may quote the record, so it is never logged.
+        """
+        return {}
+
+    def flush(self) -> Sequence[Output]:
+        """Make all that was written durable, ahead of the commit of its input.
+
+        A sink that joins the checkpoint's transaction instead, as a topic does, gives its records for that.
+        """
+        return ()
+
+    def finish(self) -> None:
+        """Publish and close, at the end of a bounded input."""
+
+    def abort(self) -> None:
+        """Close without publishing. It never raises, and does nothing after `finish`."""
+
+    def notes(self) -> list[str]:
+        """What the user should hear at the end, such as the count of escaped formulas."""
+        return []
+
+
+class SinkSettings(EndSettings):
+    """The declaration of a sink."""
+
+    @property
+    def written_columns(self) -> Sequence[str] | None:
+        """The fields that it writes, if not all."""
+        return None
+
+    def check_appendable(self) -> None:
+        """Raises ConfigError if it cannot be fed from a topic."""
+
+    def open(self, home: Path, *, append: bool) -> Sink:
+        """`home` is the folder of the dataflow. `append` says that the input is a topic, and never ends."""
+        raise NotImplementedError

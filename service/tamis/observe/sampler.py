@@ -1,0 +1,247 @@
+"""Samples records as they pass, for the live page. It reads bytes and never asks a batch to decode."""
+
+import functools
+import logging
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec
+
+import msgspec
+
+from tamis.batch.batch import Batch
+from tamis.batch.dead_letter import DeadLetter
+from tamis.batch.metadata import NewKey, as_record
+from tamis.batch.record_batch import RecordBatch
+from tamis.batch.sink_batch import SinkBatch
+from tamis.clock import Clock
+from tamis.errors import RecordError
+from tamis.formats import json
+from tamis.formats.converters import JSON, KEPT, KEY, Converter
+from tamis.observe.observer import Observer
+from tamis.records import Message, TopicPartition
+from tamis.secrets import scrub
+from tamis.steps.base import Stage
+from tamis.topology.graph import SinkNode, Topology, entry_after
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+Fate = Literal["passed", "dropped", "held", "failed"]
+
+PER_SECOND = 10
+"""Samples of one fate at one step, in one worker."""
+MAX_TEXT = 2000
+"""Characters in a sample's value, and in its reason."""
+MAX_KEY = 200
+MAX_WAITING = 5000
+"""Samples that nobody has fetched yet."""
+
+
+class Sample(NamedTuple):
+    service: str
+    step: str
+    """A step's name, `source:ID` or `sink:ID`."""
+    fate: Fate
+    origin: str
+    """`topic:partition:offset` of the source record."""
+    time: int
+    """When it was taken, in epoch milliseconds."""
+    key: str | None
+    value: str | None
+    """None for a tombstone."""
+    reason: str
+
+
+class _View(NamedTuple):
+    """A batch's lists at one moment. Steps replace these lists and never edit them."""
+
+    rows: Sequence[int]
+    messages: Sequence[Message]
+    items: Sequence[Any]
+    converter: Converter | None
+    """None if the items are values, not payloads."""
+
+    @classmethod
+    def of(cls, batch: Batch) -> "_View":
+        if batch.payloads is None:
+            return cls(batch.rows, batch.messages, batch.values(), None)
+        return cls(batch.rows, batch.messages, batch.payloads, batch.converter)
+
+    def value(self, index: int) -> Any:
+        """A copy, in JSON's types. Raises RecordError."""
+        item = self.items[index]
+        if self.converter is None:
+            return KEPT.decode(KEPT.encode(item))
+        return None if item is None else self.converter.decode(item)
+
+
+def _harmless(method: Callable[Concatenate["Sampler", P], None]) -> Callable[..., None]:
+    """Watching must not change a result, so a fault in here costs only the sample."""
+
+    @functools.wraps(method)
+    def guarded(self: "Sampler", /, *arguments: P.args, **named: P.kwargs) -> None:
+        try:
+            method(self, *arguments, **named)
+        except Exception as error:
+            log.debug("no sample was taken: %s", type(error).__name__)
+
+    return guarded
+
+
+class Sampler(Observer):
+    """The service's thread calls it, and any thread may `drain` it."""
+
+    def __init__(self, topology: Topology, clock: Clock) -> None:
+        self._topology, self._clock = topology, clock
+        self._taken: deque[Sample] = deque(maxlen=MAX_WAITING)
+        self._quotas: dict[tuple[str, Fate], tuple[float, int]] = {}
+        self._input = _View((), (), (), None)
+        self._after_source = {_first_stop(topology, name) for name in topology.sources}
+        self._after_state = {
+            _first_stop(topology, entry_after(step.name)): step.name for step in topology.stateful_steps
+        }
+
+    def drain(self) -> list[Sample]:
+        return [self._taken.popleft() for _ in range(len(self._taken))]
+
+    @_harmless
+    def before(self, stage: Stage, batch: Batch) -> None:
+        self._input = _View.of(batch)
+        self._arrived(stage.name, batch.input)
+
+    @_harmless
+    def after(self, stage: Stage, batch: Batch) -> None:
+        before, self._input, fork = self._input, _View((), (), (), None), batch.input
+        if stage.name not in self._after_state.values():
+            self._passed(stage.name, _View.of(batch), fork)
+        fate: Fate = "held" if batch.notes.get("held") else "dropped"
+        if not self._quota(stage.name, fate):
+            return
+        others = {*batch.rows, *(each.row for each in batch.failures), *(row for row, _ in batch.deletes)}
+        gone = [index for index, row in enumerate(before.rows) if row not in others]
+        for index in self._some(stage.name, fate, gone):
+            with suppress(RecordError):
+                value, message = before.value(index), before.messages[index]
+                tp, reason = fork.partitions[before.rows[index]], "it went into the step's state"
+                if fate == "dropped":
+                    reason = stage.step.why(as_record(value, message, tp, fork.keys)) or ""
+                self._take(stage.name, fate, tp, message, fork.keys, _text(value, MAX_TEXT), reason)
+
+    @_harmless
+    def failed(self, letter: DeadLetter, policy: str) -> None:
+        if self._some(letter.step, "failed", [0]):
+            source = self._topology.sources[letter.source]
+            converter = {"source": source.converter, "json": JSON}.get(letter.form, KEY)
+            value = _payload_text(letter.message.value, converter, MAX_TEXT)
+            where = f" (at {letter.raised_at})" if letter.raised_at else ""
+            reason = letter.error + where + ("" if policy == "dead-letter" else f"; `on_error` is {policy}")
+            self._take(letter.step, "failed", letter.tp, letter.message, source.keys or KEY, value, reason)
+
+    @_harmless
+    def delivered(self, sink: SinkNode, records: SinkBatch) -> None:
+        output, fork = records.output, records.input
+        self._arrived(sink.name, fork)
+        for index in self._some(sink.name, "passed", range(len(records.rows))):
+            row = records.rows[index]
+            key = _payload_text(output.keys[index], sink.keys or fork.keys, MAX_KEY)
+            value = _payload_text(output.values[index], sink.converter, MAX_TEXT)
+            reason = f"routed to {output.topic}" if sink.route else ""
+            self._add(
+                sink.name, "passed", fork.partitions[row], fork.messages[row].offset, key, value, reason
+            )
+
+    def _arrived(self, stop: str, fork: RecordBatch) -> None:
+        """What a source gives, or state lets go of, is first seen at the next stop."""
+        if feeder := fork.source if stop in self._after_source else self._after_state.get(stop):
+            view = _View(range(len(fork.messages)), fork.messages, fork.payloads, fork.converter)
+            self._passed(feeder, view, fork)
+
+    def _passed(self, step: str, view: _View, fork: RecordBatch) -> None:
+        for index in self._some(step, "passed", range(len(view.rows))):
+            with suppress(RecordError):  # it shows as failed
+                is_delete = view.converter is not None and view.items[index] is None
+                value = None if is_delete else _text(view.value(index), MAX_TEXT)
+                self._take(
+                    step, "passed", fork.partitions[view.rows[index]], view.messages[index], fork.keys, value
+                )
+
+    def _quota(self, step: str, fate: Fate) -> int:
+        since, left = self._quotas.get((step, fate), (-math.inf, 0))
+        if (now := self._clock.monotonic()) - since >= 1:
+            since, left = self._quotas[step, fate] = now, PER_SECOND
+        return left
+
+    def _some(self, step: str, fate: Fate, indexes: Sequence[int]) -> Sequence[int]:
+        """As many as this second still allows, spread over the batch."""
+        if not (left := self._quota(step, fate)) or not indexes:
+            return ()
+        chosen = indexes[:: math.ceil(len(indexes) / left)]
+        self._quotas[step, fate] = self._quotas[step, fate][0], left - len(chosen)
+        return chosen
+
+    def _take(
+        self,
+        step: str,
+        fate: Fate,
+        tp: TopicPartition,
+        message: Message,
+        keys: Converter,
+        value: str | None,
+        reason: str = "",
+    ) -> None:
+        key = _payload_text(message.key, KEY if isinstance(message.key, NewKey) else keys, MAX_KEY)
+        self._add(step, fate, tp, message.offset, key, value, reason)
+
+    def _add(
+        self,
+        step: str,
+        fate: Fate,
+        tp: TopicPartition,
+        offset: int,
+        key: str | None,
+        value: str | None,
+        reason: str,
+    ) -> None:
+        origin, now = f"{tp}:{offset}", self._clock.now_ms()
+        self._taken.append(
+            Sample(self._topology.name, step, fate, origin, now, key, value, _text(reason, MAX_TEXT))
+        )
+
+
+def _first_stop(topology: Topology, entry: str) -> str:
+    """The first step or sink that a segment's records meet."""
+    segment = topology.segments[entry]
+    return segment.steps[0] if segment.steps else segment.sink or _first_stop(topology, segment.branches[0])
+
+
+def _payload_text(payload: bytes | None, converter: Converter, limit: int) -> str | None:
+    if payload is None:
+        return None
+    try:
+        return _text(converter.decode(payload), limit)
+    except RecordError:
+        return _text(payload, limit)
+
+
+def _text(value: Any, limit: int) -> str:
+    """Secrets are masked first, as a cut or an escape would hide them from `scrub`."""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    if not isinstance(value, str):
+        value = msgspec.json.format(
+            json.encode(_first_parts(value, iter(range(limit // 2)))), indent=2
+        ).decode()
+    text = scrub(value).encode(errors="backslashreplace").decode()
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+def _first_parts(value: Any, allowance: Iterator[int]) -> Any:
+    """The value, masked, without the items that come too late to be shown."""
+    if isinstance(value, dict):
+        return {
+            scrub(name): _first_parts(item, allowance) for (name, item), _ in zip(value.items(), allowance)
+        }
+    if isinstance(value, list):
+        return [_first_parts(item, allowance) for item, _ in zip(value, allowance)]
+    return scrub(value) if isinstance(value, str) else value

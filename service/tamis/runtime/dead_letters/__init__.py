@@ -1,0 +1,1 @@
+"""Where dead letters go, and how they are stored there."""

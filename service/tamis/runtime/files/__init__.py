@@ -1,1 +1,0 @@
-"""File runs: the services that read files and queries, and end."""

@@ -1,0 +1,70 @@
+"""The keys of state: from a record's value to bytes, and the limits on their size."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+from tamis.errors import RecordError
+from tamis.formats import json
+from tamis.records import TopicPartition
+from tamis.state.store import MAX_ENTRY_BYTES
+
+MAX_KEY_BYTES = 64 << 10
+
+
+def check_entry(size: int) -> None:
+    if size > MAX_ENTRY_BYTES:
+        raise RecordError(
+            f"the state of its key would take {size:,} bytes, and one key may hold {MAX_ENTRY_BYTES:,}"
+        )
+
+
+def by_partition(partitions: Sequence[TopicPartition]) -> Iterator[tuple[TopicPartition, slice]]:
+    """The runs of consecutive records in a batch that come from one partition."""
+    start = 0
+    for tp, same in groupby(partitions):
+        stop = start + len(list(same))
+        yield tp, slice(start, stop)
+        start = stop
+
+
+def state_key(value: Any) -> bytes:
+    """Equal only for values of one type and worth: 1 and 1.0 are one key; 1, "1" and true are three."""
+    key = json.encode([_canonical(value)])[1:-1]  # a level deeper, as it will be in an aggregate's result
+    if len(key) > MAX_KEY_BYTES:
+        raise RecordError(f"the key has {len(key):,} bytes, and state takes keys of up to {MAX_KEY_BYTES:,}")
+    return key
+
+
+def quick_state_keys(values: Sequence[Any]) -> list[bytes] | None:
+    """What `state_key` gives for each, if they are all of the usual kinds."""
+    if not set(map(type, values)) <= {str, int, bool, type(None)}:
+        return None
+    try:
+        keys = json.encode_scalars(values)
+    except ValueError:
+        return None
+    return keys if max(map(len, keys), default=0) <= MAX_KEY_BYTES else None
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, float):
+        exact = exact_number(value)
+        if exact == exact.to_integral_value():
+            return int(exact)
+        return Decimal(f"{exact:f}".rstrip("0"))
+    if isinstance(value, dict):
+        return {name: _canonical(value[name]) for name in sorted(value)}
+    if isinstance(value, bytes):
+        return {"\0bytes": value.hex()}
+    return list(map(_canonical, value)) if isinstance(value, list) else value
+
+
+def exact_number(value: float) -> Decimal:
+    """The number as it was written. Raises RecordError for one too long to compute with exactly."""
+    text = value.text if isinstance(value, json.ExactFloat) else repr(value)
+    _, _, exponent = text.lower().partition("e")
+    if len(text) > 400 or abs(int(exponent or 0)) > 400 or not Decimal(text).is_finite():
+        raise RecordError("a number has more than 400 digits")
+    return Decimal(text)

@@ -1,0 +1,55 @@
+"""What the planner and the runtime must know about an operator, so that they need not know its name."""
+
+from dataclasses import dataclass
+
+from tamis.declarations import OnError
+
+
+@dataclass(frozen=True)
+class StateTraits:
+    settings: object
+    """The settings that give the stored state its meaning, as JSON. A change to them needs a reset."""
+    by_record_key: bool = False
+    """The state is keyed by the record's own key, so it can be split by partition."""
+    holds: bool = False
+    """On a topic it keeps records, or their totals, until the watermark passes some time."""
+    aggregates: bool = False
+    """What it emits are totals, not the records that it took."""
+    needs_bounded_input: str | None = None
+    """Why it cannot work on an input that never ends, if it cannot."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    multiplies: bool = False
+    """It can give several records for one."""
+    changes_value: bool = True
+    changes_keys: bool = False
+    may_change_keys: bool = False
+    """A change of key cannot be ruled out, so later state is not split by partition."""
+    holds_back_records: bool = False
+    """A tombstone that passed it would overtake a record."""
+    state: StateTraits | None = None
+    takes: type | None = None
+    """`str` or `bytes` if that is what it asks for. This decides an unset converter."""
+    gives: type | None = None
+    """The same for what it returns."""
+    function: str | None = None
+    """The name of the user's function that it calls."""
+    takes_many_at_once: bool = False
+    """That function is made for lists of records, or for concurrent calls."""
+    lookup: str | None = None
+    """The name of the lookup that it reads."""
+    on_error: OnError | None = None
+    """The default for the step's `on_error`, as a decorator gives it."""
+    has_maskable_errors: bool = False
+    """Its errors quote a record only in the ways that a file run's report knows to cut out."""
+
+    @property
+    def forks(self) -> bool:
+        """Whether its output starts a new segment, and so is kept for dead letters and their replay."""
+        return self.multiplies or self.state is not None
+
+    @property
+    def stops_tombstones(self) -> bool:
+        return self.changes_keys or self.holds_back_records

@@ -1,0 +1,102 @@
+"""The topology of a service: its sources, steps and sinks, as a tree of segments.
+
+A segment is a straight run of steps that give at most one record for each. It starts at a fork: a source, a step
+that multiplies records or keeps state, or a sink's own transforms. Its input is kept, so a segment is at once the
+unit of copying, of dead letters and of replay.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tamis.batch.inputs import SourceFormat
+from tamis.connectors.reader import SourceSettings
+from tamis.connectors.sink import SinkSettings
+from tamis.dataflow.model import Service
+from tamis.dataflow.topics import Topic
+from tamis.declarations import OnError
+from tamis.expression import Expression
+from tamis.formats.converters import Converter
+from tamis.records import TopicPartition
+from tamis.steps.base import Operator
+
+
+@dataclass(frozen=True)
+class SourceNode(SourceFormat):
+    """A source. Its `name` is also the entry of its first segment."""
+
+    settings: SourceSettings
+    topic: Topic | None
+
+    @property
+    def first_partition(self) -> TopicPartition:
+        """Its partition 0. A file or a query counts as a topic with one partition."""
+        return TopicPartition((self.topic and self.topic.name) or self.name.removeprefix("source:"), 0)
+
+
+@dataclass(frozen=True)
+class StepNode:
+    name: str
+    operator: Operator
+    partitioned: bool = False
+    """Whether it has state that is split by input partition."""
+    follows: str | None = None
+    """For an aggregate whose records come out of an earlier step's state: that step, which sets its watermark."""
+    keys_needed_by: str | None = None
+    """A later step whose state is split by partition, and is only right while this one changes no key."""
+
+
+@dataclass(frozen=True)
+class SinkNode:
+    name: str
+    """Its name in the counters, such as `sink:orders`."""
+    settings: SinkSettings
+    converter: Converter
+    keys: Converter | None = None
+    """None if the sink says nothing of its keys."""
+    topic: Topic | None = None
+    route: Expression | None = None
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Steps, and then either branches or a sink, all by name. `entry` is how a dead letter names it."""
+
+    entry: str
+    steps: Sequence[str]
+    branches: Sequence[str] = ()
+    sink: str | None = None
+
+
+@dataclass(frozen=True)
+class Topology:
+    name: str
+    service: Service
+    bounded: bool
+    sources: Mapping[str, SourceNode]
+    steps: Mapping[str, StepNode]
+    """In the order in which records meet them."""
+    sinks: Mapping[str, SinkNode]
+    segments: Mapping[str, Segment]
+    on_error: Mapping[str, OnError]
+    """The policy of each source, step and sink."""
+
+    @property
+    def stateful_steps(self) -> list[StepNode]:
+        return [step for step in self.steps.values() if step.operator.traits.state]
+
+    @property
+    def needs_sole_owner(self) -> bool:
+        """Whether some state serves all partitions, so that one worker must own them all."""
+        return not all(step.partitioned for step in self.stateful_steps)
+
+    def source_of(self, topic: str) -> SourceNode | None:
+        """The source that reads a topic. One that names it comes before one whose pattern matches it."""
+        matching = [
+            source for source in self.sources.values() if source.topic and source.topic.matches(topic)
+        ]
+        return min(matching, key=lambda source: not (source.topic and source.topic.name), default=None)
+
+
+def entry_after(step: str) -> str:
+    """The entry of the segment that follows a step that forks."""
+    return f"after:{step}"
