@@ -13,6 +13,7 @@ from tamis.kafka.errors import Busy, Code, OutcomeUnknown, RetriableError, Unkno
 from tamis.kafka.library import get_ip_port_afi
 from tamis.kafka.security import Security
 from tamis.records import TopicPartition
+from tamis.retry import Backoff, retry_async
 from tamis.secrets import scrub
 from tamis.settings import Settings
 
@@ -169,23 +170,29 @@ class Cluster:
         Without `resend`, a request whose outcome is unknown is not sent again: the first copy could still
         arrive.
         """
-        deadline, delay = time.monotonic() + seconds, 0.001
-        while True:
-            try:
-                return await attempt()
-            except (RetriableError, OutcomeUnknown) as error:
-                if not isinstance(error, Busy):
-                    self.forget_routes()
-                    delay = max(delay, 0.01)
-                if time.monotonic() + delay > deadline or (isinstance(error, OutcomeUnknown) and not resend):
-                    raise
-            await asyncio.sleep(delay)
-            delay = min(1.4 * delay, 0.25)
+        return await retry_async(attempt, _RequestBackoff(self, seconds, resend=resend))
 
     def close(self) -> None:
         self._closed = True
         for address in list(self._idle):
             self._close_idle(address)
+
+
+class _RequestBackoff(Backoff):
+    """The retry policy of a request. Any error but a busy coordinator may mean that a leader has moved."""
+
+    def __init__(self, cluster: Cluster, seconds: float, *, resend: bool) -> None:
+        super().__init__(0.001, 0.25, factor=1.4, seconds=seconds)
+        self._cluster, self._resend = cluster, resend
+
+    def failed(self, error: Unavailable) -> None:
+        if not isinstance(error, RetriableError | OutcomeUnknown):
+            raise error
+        if not isinstance(error, Busy):
+            self._cluster.forget_routes()
+            self.delay = max(self.delay, 0.01)
+        if self.is_expired or (isinstance(error, OutcomeUnknown) and not self._resend):
+            raise error
 
 
 async def run_concurrently(*coroutines: Coroutine[Any, Any, None]) -> None:
