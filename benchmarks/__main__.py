@@ -52,6 +52,7 @@ def parse():
     add("--quick", action="store_true", help="for tuning: short rounds, small inputs and a lukewarm JVM")
     without = "leave contenders or cliffs with this in their name out of the throughput races; repeatable"
     add("--without", action="append", default=[], type=str.lower, metavar="TEXT", help=without)
+    add("--against", metavar="COMMIT", help="also race tamis as it was at this commit")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"no benchmark is called {unknown[0]}; there are {', '.join(BENCHMARKS)}")
@@ -98,7 +99,7 @@ def main():
         return str(missing)
     mode = "A quick run, not fit to be quoted. " if options.quick else ""
     print(f"# Benchmarks\n\n{mode}Rounds: {rounds}. Raw results: {folder}\n\n{machine}", flush=True)
-    with Lab(rounds, options.quick, options.without) as lab:
+    with Lab(rounds, options.quick, options.without, options.against) as lab:
         passed = [run(lab, name, folder, machine) for name in options.names or BENCHMARKS]
     return 0 if all(passed) else 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from confluent_kafka import TopicPartition
 
-from benchmarks.environments import PEERS, programs, streams_classpath
+from benchmarks.environments import PEERS, earlier_tamis, programs, streams_classpath
 from benchmarks.processes import wait_for
 
 
@@ -46,14 +46,15 @@ def uses(operator, function, **settings):
     return {"operator": operator, "uses": function, **settings}
 
 
-def start_tamis(lab, name, service, *flags, variables=None, core=None, **sections):
+def start_tamis(lab, name, service, *flags, variables=None, core=None, revision=None, **sections):
     """The real `tamis run`, in a new project that has one service and the benchmarks' operators."""
     folder = lab.folder(name)
     meta = {"name": "bench", "version": "0.1.0"}
     dataflow = {"apiVersion": "0.5.0", "meta": meta, **sections, "services": {"job": service}}
     (folder / "dataflow.yaml").write_text(json.dumps(dataflow, indent=2))
     shutil.copytree(Path(__file__).with_name("operators"), folder / "operators")
-    return lab.start(name, [programs("tamis") / "tamis", "run", *flags], folder, core, variables=variables)
+    installed = earlier_tamis(revision) if revision else programs("tamis")
+    return lab.start(name, [installed / "tamis", "run", *flags], folder, core, variables=variables)
 
 
 @dataclass
@@ -62,6 +63,8 @@ class Tamis:
     steps: list
     flags: tuple = ()
     converter: str | None = None
+    revision: str | None = None
+    """An earlier commit to run, in place of the checkout."""
 
     def start(self, run):
         service = {
@@ -73,7 +76,9 @@ class Tamis:
         topics = {"input": {"name": run.source.name}, "output": {"name": run.sink}}
         variables = {"TAMIS_BROKERS": run.lab.brokers, "TAMIS_HTTP_PORT": "0"}
         sections = {"topics": topics, "config": {"converter": self.converter}}
-        return start_tamis(run.lab, self.name, service, *self.flags, variables=variables, **sections)
+        return start_tamis(
+            run.lab, self.name, service, *self.flags, variables=variables, revision=self.revision, **sections
+        )
 
     def stop(self, run):
         run.process.stop()

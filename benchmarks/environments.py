@@ -56,6 +56,24 @@ def programs(name):
 
 
 @functools.cache
+def earlier_tamis(revision):
+    """The bin/ folder of an environment that has tamis as it was at this commit."""
+    commit = output("git", "-C", ROOT, "rev-parse", "--short", f"{revision}^{{commit}}")
+    folder = HOME / f"tamis-{commit}"
+    if not (folder / "bin/tamis").exists():
+        output(interpreter(), "-m", "venv", "--clear", folder)
+        output(
+            folder / "bin/python",
+            "-m",
+            "pip",
+            "install",
+            "-q",
+            f"tamis[postgres] @ git+{ROOT.as_uri()}@{commit}",
+        )
+    return folder / "bin"
+
+
+@functools.cache
 def streams_classpath():
     libraries, classes = f"{jars(PEERS / 'pom.xml')}/*", HOME / "classes"
     javac = require("javac", "install a JDK, 17 or later (apt-get install default-jdk-headless)")

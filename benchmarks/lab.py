@@ -20,9 +20,9 @@ from tests.support.cluster import Cluster
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, rounds, quick, without):
+    def __init__(self, rounds, quick, without, against):
         super().__init__()
-        self.rounds, self.quick, self.without = rounds, quick, without
+        self.rounds, self.quick, self.without, self.against = rounds, quick, without, against
         self.other_core, self.core = sorted(os.sched_getaffinity(0))[-2:]
         os.sched_setaffinity(0, {self.other_core})  # servers and clients started from here inherit it
         HOME.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,11 @@ runs from one such commit to another.
 import signal
 import statistics
 import time
+from dataclasses import replace
 from typing import NamedTuple
 
 from benchmarks.checks import check
-from benchmarks.contenders import BYTEWAX, FASTSTREAM, STREAMS, Run
+from benchmarks.contenders import BYTEWAX, FASTSTREAM, STREAMS, Run, Tamis
 from benchmarks.processes import wait_for
 from benchmarks.report import Table
 
@@ -126,6 +127,11 @@ def race(lab, job, source, contenders, rounds=None, seconds=None, settle=3, leas
     round is run again.
     """
     contenders = [each for each in contenders if not any(word in each.name.lower() for word in lab.without)]
+    if lab.against:
+        ours = [contender for contender in contenders if isinstance(contender, Tamis)]
+        contenders += [
+            replace(tamis, name=f"{lab.against} {tamis.name}", revision=lab.against) for tamis in ours
+        ]
     reserve = reserve or int(100_000_000 / source.record_bytes)
     source.fill((10 if STREAMS in contenders else 2) * reserve)
     if STREAMS in contenders:

@@ -39,8 +39,8 @@ def cliffs(lab):
         except Failure as failure:
             table.failures.append(f"{name}: {failure}")
             continue
-        if len(results) == 2:
-            ours, loop = results.values()
+        if {TAMIS.name, LOOP.name} <= results.keys():
+            ours, loop = results[TAMIS.name], results[LOOP.name]
             table.row(name, rates(ours)[0], ratio(ours, loop), ours["mib"], loop["mib"])
     few, many = table.raw["ten times the input"] = [_whole_run(lab, count) for count in (300_000, 3_000_000)]
     table.at_most("CPU time for ten times the input, ratio", many["cpu"] / few["cpu"], 10)
