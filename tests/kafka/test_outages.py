@@ -109,7 +109,7 @@ async def test_a_frozen_workers_transaction_is_waited_out(broker, connect, own_c
 
     async def freeze(delivery):
         monkeypatch.undo()
-        await cluster.cancel_tasks(*frozen._membership._tasks)
+        await cluster.cancel_all(*frozen._membership._tasks)
         reached.set()
         await woken.wait()
         await end(delivery)

@@ -16,6 +16,7 @@ from tamis.records import TopicPartition
 from tamis.retry import Backoff, retry_async
 from tamis.secrets import scrub
 from tamis.settings import Settings
+from tamis.threads import cancel_all
 
 T = TypeVar("T")
 
@@ -196,21 +197,18 @@ class _RequestBackoff(Backoff):
 
 
 async def run_concurrently(*coroutines: Coroutine[Any, Any, None]) -> None:
-    """Run coroutines concurrently. The first error cancels the others, and is raised without its group."""
+    """Run coroutines concurrently. The first error cancels the others, and is raised.
+
+    A TaskGroup would do so by cancelling the caller too. Python 3.11 does not always take that back, and the
+    caller's next `asyncio.timeout` then raises CancelledError.
+    """
     if len(coroutines) == 1:
         return await coroutines[0]
+    tasks = list(map(asyncio.create_task, coroutines))
     try:
-        async with asyncio.TaskGroup() as tasks:
-            for coroutine in coroutines:
-                tasks.create_task(coroutine)
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-
-
-async def cancel_tasks(*tasks: asyncio.Task[Any]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*tasks)
+    finally:
+        await cancel_all(*tasks)
 
 
 def _parse_brokers(text: str) -> list[Address]:

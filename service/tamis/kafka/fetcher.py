@@ -11,10 +11,11 @@ from tamis.errors import RunError, Unavailable
 from tamis.kafka import decoding, wire
 from tamis.kafka.admin import LATEST, list_offsets
 from tamis.kafka.batches import Decompressor
-from tamis.kafka.cluster import Cluster, cancel_tasks
+from tamis.kafka.cluster import Cluster
 from tamis.kafka.connection import Address
 from tamis.kafka.errors import Code, UnknownTopic, check
 from tamis.records import TopicPartition
+from tamis.threads import cancel_all
 from tamis.topics.contract import Chunk
 
 POLL_BYTES = 2 << 20
@@ -104,7 +105,7 @@ class Fetcher:
 
     async def close(self) -> None:
         self._queue.clear()
-        await cancel_tasks(*self._tasks)
+        await cancel_all(*self._tasks)
 
     def _take(self) -> list[Chunk]:
         taken: list[Chunk] = []

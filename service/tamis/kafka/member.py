@@ -7,7 +7,7 @@ import uuid
 from tamis.errors import TamisError, Unavailable
 from tamis.kafka import marks
 from tamis.kafka.admin import Admin
-from tamis.kafka.cluster import Cluster, cancel_tasks
+from tamis.kafka.cluster import Cluster
 from tamis.kafka.delivery import AtLeastOnce, DeliveryGuarantee, ExactlyOnce
 from tamis.kafka.groups import STABLE_OFFSETS_SECONDS
 from tamis.kafka.membership import Generation, Membership
@@ -15,6 +15,7 @@ from tamis.kafka.producer import Producer
 from tamis.kafka.session import CLEANUP_SECONDS, KafkaSession, abort
 from tamis.kafka.takeover import resolve_start_offsets
 from tamis.settings import Settings
+from tamis.threads import cancel_all
 from tamis.topics.contract import PartitionsLost, Subscription
 
 
@@ -56,7 +57,7 @@ class KafkaMember:
                     (opening, revoked), timeout=STABLE_OFFSETS_SECONDS + 15, return_when="FIRST_COMPLETED"
                 )
             finally:
-                await cancel_tasks(opening, revoked)
+                await cancel_all(opening, revoked)
             if not generation.revoked.is_set():
                 if opening.cancelled():
                     raise Unavailable(f"an open transaction keeps group {generation.group} waiting")
@@ -88,7 +89,7 @@ class KafkaMember:
 
     async def leave(self) -> None:
         if self._acquiring:
-            await cancel_tasks(self._acquiring)
+            await cancel_all(self._acquiring)
             self._acquiring = None
         if self._session:
             await self._session.release()

@@ -8,9 +8,10 @@ from typing import Any
 
 from tamis.errors import TamisError, Unavailable
 from tamis.kafka import assignor, wire
-from tamis.kafka.cluster import Cluster, CoordinatorType, cancel_tasks
+from tamis.kafka.cluster import Cluster, CoordinatorType
 from tamis.kafka.errors import Code, check
 from tamis.records import TopicPartition
+from tamis.threads import cancel_all
 from tamis.topics.contract import PartitionsLost, Subscription
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ class Membership:
             await self._cluster.retry(lambda: self._heartbeat(known))
         if known and not known.revoked.is_set():
             return known
-        await cancel_tasks(*self._tasks)
+        await cancel_all(*self._tasks)
         self._generation = generation = await self._join()
         self._tasks = [
             asyncio.create_task(job(generation))
@@ -156,7 +157,7 @@ class Membership:
                         generation.revoked.set()
 
     async def leave(self) -> None:
-        await cancel_tasks(*self._tasks)
+        await cancel_all(*self._tasks)
         self._generation = None
         member_id, self._member_id = self._member_id, ""
 

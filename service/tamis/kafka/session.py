@@ -5,13 +5,14 @@ import contextlib
 from collections.abc import Mapping, Sequence, Set
 
 from tamis.errors import TamisError, Unavailable
-from tamis.kafka.cluster import Cluster, cancel_tasks
+from tamis.kafka.cluster import Cluster
 from tamis.kafka.delivery import DeliveryGuarantee
 from tamis.kafka.fetcher import Fetcher
 from tamis.kafka.membership import Generation
 from tamis.kafka.producer import has_records
 from tamis.kafka.takeover import StartOffsets, out_of_range_reason
 from tamis.records import Output, TopicPartition
+from tamis.threads import cancel_all
 from tamis.topics.contract import Chunk, PartitionsLost
 
 COMMIT_SECONDS = 20.0
@@ -101,7 +102,7 @@ class KafkaSession:
         self._released = True
         self._failure = PartitionsLost(f"the partitions of group {self._generation.group} were given up")
         self._fetcher.wake()
-        await cancel_tasks(self._waker)
+        await cancel_all(self._waker)
         await self._fetcher.close()
         await abort(self._delivery)
 
