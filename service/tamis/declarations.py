@@ -33,9 +33,9 @@ Duration = Annotated[
     WithJsonSchema({"type": ["string", "number"]}),
     PythonType("str | float | timedelta"),
 ]
-"""In seconds."""
+"""A duration, held in seconds."""
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._-]*$", max_length=100)]
-"""Fit to be part of a topic's name."""
+"""A name that is valid as part of a topic's name."""
 
 
 @dataclass
@@ -46,13 +46,13 @@ class Scope:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """What `operators/` holds, resources included."""
     complete: bool = True
-    """False after a module failed to load: its functions are unknown, but that is no fault of a step."""
+    """Whether every module loaded. If not, an unknown function is not reported against its step."""
     context: Mapping[str, Any] = field(default_factory=dict)
     topics: Mapping[str, Any] = field(default_factory=dict)
     lookups: Mapping[str, Any] = field(default_factory=dict)
     types: Mapping[str, Any] = field(default_factory=dict)
     known_keys: dict[int, list[str]] = field(default_factory=dict)
-    """By the id of a mapping: the keys that it could have had, for suggestions."""
+    """The valid keys of each mapping, by its `id()`, for suggestions."""
 
 
 def scope_of(info: ValidationInfo) -> Scope:
@@ -94,8 +94,10 @@ class Model(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _note_keys(cls, data: Any, info: ValidationInfo) -> Any:
-        scope_of(info).known_keys[id(data)] = [each.alias or name for name, each in cls.model_fields.items()]
+    def _record_known_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        scope_of(info).known_keys[id(data)] = [
+            model_field.alias or name for name, model_field in cls.model_fields.items()
+        ]
         return data
 
     def one_of(self, *names: str) -> str:

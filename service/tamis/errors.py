@@ -9,7 +9,7 @@ from tamis.durations import seconds
 
 
 class TamisError(Exception):
-    """Its message is written for the user and is shown without a traceback."""
+    """The base of tamis's errors. The message is written for the user and is shown without a traceback."""
 
 
 @dataclass(frozen=True)
@@ -22,36 +22,39 @@ class Problem:
     column: int | None = None
 
     def __str__(self) -> str:
-        place = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
-        return f"{place}: {self.message}" if place else self.message
+        location = ":".join(str(part) for part in (self.file, self.line, self.column) if part is not None)
+        return f"{location}: {self.message}" if location else self.message
 
 
 class ConfigError(TamisError):
     """A wrong call, setting or dataflow: report every problem and exit 2."""
 
     def __init__(self, *problems: Problem | str) -> None:
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems]
+        self.problems = [Problem(problem) if isinstance(problem, str) else problem for problem in problems]
         super().__init__("\n".join(map(str, self.problems)))
 
 
 class RecordError(TamisError):
-    """This record cannot go on; its neighbours can. The message may quote it, so it is never logged."""
+    """An error that fails one record, and not its batch.
+
+    The message may quote the record, so it is never logged.
+    """
 
 
 class Unavailable(TamisError):
-    """A broker, database or registry is down: wait and try again. The message holds no record contents."""
+    """A retriable error: a broker, database or registry is down. The message holds no record contents."""
 
 
 class RunError(TamisError):
-    """Waiting will not help: stop and exit 1."""
+    """A fatal error that retrying will not fix: stop and exit 1."""
 
 
 class Unreadable(RunError):
-    """A topic holds a record batch that cannot be read. The records before it can."""
+    """A topic holds a record batch that cannot be decoded. The records before it can."""
 
 
 class Restart(RunError):
-    """This process is past repair, but a new one could go on."""
+    """An error that is fatal to this process, but that a restart could fix."""
 
 
 class Retry(Exception):
@@ -72,6 +75,6 @@ def check_format(what: str, found: object, known: int) -> None:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: "; did you mean 'x'?", or nothing."""
-    by_lower = {each.lower(): each for each in known}
+    by_lower = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=1)
     return f"; did you mean {by_lower[close[0]]!r}?" if close else ""

@@ -9,11 +9,15 @@ from tamis.secrets import scrub
 
 
 class _Text(logging.Formatter):
+    """A text formatter that masks secrets."""
+
     def format(self, record: logging.LogRecord) -> str:
         return scrub(super().format(record))
 
 
 class _Json(logging.Formatter):
+    """A JSON formatter that masks secrets."""
+
     def format(self, record: logging.LogRecord) -> str:
         entry = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
@@ -28,7 +32,11 @@ class _Json(logging.Formatter):
 
 
 def configure(log_format: str) -> None:
-    """Other libraries speak from warnings up: at INFO some quote URLs and data. `operators` is the user's."""
+    """Set up logging.
+
+    Other libraries log from WARNING up, as at INFO some quote URLs and data. `operators` is the user's
+    logger.
+    """
     handler = logging.StreamHandler(sys.stderr)
     text = _Text("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
     handler.setFormatter(_Json() if log_format == "json" else text)
@@ -39,8 +47,8 @@ def configure(log_format: str) -> None:
 
 
 def last_words(message: str, prefix: str) -> None:
-    """The error that ends a command: bare, unless logs are JSON."""
-    if any(isinstance(each.formatter, _Json) for each in logging.getLogger().handlers):
+    """Print the error that ends a command: as bare text, unless logs are JSON."""
+    if any(isinstance(handler.formatter, _Json) for handler in logging.getLogger().handlers):
         logging.getLogger("tamis").error("%s", message)
     else:
         print(scrub(prefix + message), file=sys.stderr)

@@ -97,7 +97,7 @@ def environment() -> dict[str, str]:
 
 
 def load_settings(**flags: Any) -> Settings:
-    """Flags that are None were not given."""
+    """Load and validate the settings. Flags that are None were not given."""
     variables = environment()
     secrets.remember_named(variables)
     known = [f"TAMIS_{name.upper()}" for name in Settings.model_fields]
@@ -111,9 +111,9 @@ def load_settings(**flags: Any) -> Settings:
     try:
         settings = Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        for each in error.errors(include_input=False):
-            name = f"TAMIS_{str(each['loc'][0]).upper()}: " if each["loc"] else ""
-            problems.append(name + each["msg"].removeprefix("Value error, "))
+        for detail in error.errors(include_input=False):
+            name = f"TAMIS_{str(detail['loc'][0]).upper()}: " if detail["loc"] else ""
+            problems.append(name + detail["msg"].removeprefix("Value error, "))
         raise ConfigError(*problems) from None
     if problems:
         raise ConfigError(*problems)
@@ -121,5 +121,5 @@ def load_settings(**flags: Any) -> Settings:
 
 
 def _misspelt(name: str, known: list[str]) -> str | None:
-    close = difflib.get_close_matches(name[6:], [each[6:] for each in known], n=1, cutoff=0.8)
+    close = difflib.get_close_matches(name[6:], [setting[6:] for setting in known], n=1, cutoff=0.8)
     return f"TAMIS_{close[0]}" if close else None

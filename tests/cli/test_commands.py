@@ -94,7 +94,7 @@ def test_clean_on_kafka_lists_asks_and_removes_only_what_is_its_own(kafka):
     assert kafka.name("would remove topic @out") in asked.stdout
     assert kafka.describe("@out")
     kafka.tamis("clean", "--force", "--yes", "--topic", "@out")
-    left = {name for name in kafka.on_topics(lambda topics: topics.names()) if name.startswith(kafka.prefix)}
+    left = {name for name in kafka.on_topics(lambda broker: broker.names()) if name.startswith(kafka.prefix)}
     assert left == {kafka.name("@in"), kafka.name("@.main.extra.dead-letters")}
     kafka.drain()
     assert kafka.values("@out") == [1]
@@ -105,7 +105,7 @@ def test_the_schema_takes_every_dataflow_in_the_project_and_refuses_a_wrong_one(
     folders = ("examples", "benchmarks", "service")
     files = [
         ROOT / "dataflow.yaml",
-        *(each for name in folders for each in (ROOT / name).rglob("dataflow.yaml")),
+        *(path for name in folders for path in (ROOT / name).rglob("dataflow.yaml")),
     ]
     for file in files:
         flow = YAML(typ="safe").load(file)
@@ -145,7 +145,7 @@ def test_a_port_that_is_taken_is_named(local):
         assert f"cannot serve HTTP on 127.0.0.1:{port}" in local.drain(code=1, TAMIS_HTTP_PORT=port).stderr
 
 
-def test_help_loads_no_engine():
+def test_help_does_not_import_the_runtime():
     program = (
         "import sys, atexit; atexit.register(lambda: print(*sys.modules)); import tamis.cli; tamis.cli.main()"
     )

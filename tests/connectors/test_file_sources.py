@@ -217,7 +217,7 @@ def test_lines_split_as_splitlines_does(home, text, piece):
 
 @given(st.lists(st.booleans(), max_size=12), st.integers(0, 12), st.integers(1, 5), st.integers(1, 9))
 def test_batches_are_bounded_ordered_and_resumable(home, good, after, count, size):
-    with opened(home, "a.txt", b"".join(b"ok\n" if each else b"\xe9\n" for each in good)) as reader:
+    with opened(home, "a.txt", b"".join(b"ok\n" if is_good else b"\xe9\n" for is_good in good)) as reader:
         seen = []
         for rows in reader.batches(after=after, rows=count, size=size):
             numbers = sorted([*rows.numbers, *(fault.number for fault in rows.faults)])

@@ -1,4 +1,4 @@
-"""A faulty dataflow or module: every problem, with its place."""
+"""A faulty dataflow or module: every problem, with its line and column."""
 
 import textwrap
 
@@ -46,7 +46,7 @@ def problems(load):
     def problems(*arguments, **settings):
         with pytest.raises(ConfigError) as caught:
             load(*arguments, **settings)
-        return [str(each).removeprefix("dataflow.yaml:") for each in caught.value.problems]
+        return [str(problem).removeprefix("dataflow.yaml:") for problem in caught.value.problems]
 
     return problems
 

@@ -1,4 +1,4 @@
-"""The command line in this process, which saves a second for each call."""
+"""Runs the command line in this process, which saves a second for each call."""
 
 import importlib
 import logging
@@ -15,19 +15,21 @@ from tamis import secrets
 from tamis.cli import main
 
 
-class Done(NamedTuple):
+class CliResult(NamedTuple):
+    """A command's exit code and output."""
+
     out: str
     err: str
 
     @property
     def lines(self):
-        """With each run of spaces as one, as columns move with the longest name."""
+        """The lines, with runs of spaces collapsed, as column widths follow the longest name."""
         return [" ".join(line.split()) for line in self.out.splitlines()]
 
 
 @contextmanager
 def standard_input(text):
-    """The real one, which the commands read by its descriptor."""
+    """Replace the real standard input, which the commands read by its descriptor."""
     own = os.dup(0)
     with tempfile.TemporaryFile() as file:
         file.write((text or "").encode())
@@ -41,7 +43,7 @@ def standard_input(text):
 
 
 def call(job, *arguments, input="", code=0, **env):
-    """As `Job.tamis`."""
+    """Run a command in this process, with the interface of `Job.tamis`."""
     importlib.invalidate_caches()
     with (
         chdir(job.folder),
@@ -61,6 +63,6 @@ def call(job, *arguments, input="", code=0, **env):
             exited = int(end.code or 0)
         sys.stdout.flush()
         sys.stderr.flush()
-        done = Done(*(each.getvalue().decode().replace(job.prefix, "@") for each in (out, err)))
+        done = CliResult(*(stream.getvalue().decode().replace(job.prefix, "@") for stream in (out, err)))
     assert code in (None, exited), f"exit {exited}\n{done.out}\n{done.err}"
     return done

@@ -150,7 +150,7 @@ def test_a_file_service_types_its_rows_and_touches_no_file(local):
     local.service(steps, sources=[source], sinks=[{"type": "file", "path": "out.csv", "columns": ["n"]}])
     given = [{"n": "1"}, {"n": "2"}, {"n": "many"}]
     assert outcome(local, given=given, expect={"out.csv": [{"n": 3}]}, dead_letters=1) == []
-    assert {each.name for each in local.folder.iterdir()} == {"dataflow.yaml", "dataflow.test.yaml"}
+    assert {path.name for path in local.folder.iterdir()} == {"dataflow.yaml", "dataflow.test.yaml"}
 
 
 def test_rows_stand_in_for_a_lookup_and_now_can_be_set(local):
@@ -170,7 +170,7 @@ def test_rows_stand_in_for_a_lookup_and_now_can_be_set(local):
     ]
 
 
-def test_mistakes_in_the_file_have_their_places(local):
+def test_mistakes_in_the_file_have_their_line_and_column(local):
     local.service([], {"out": {}}, sinks=[{"type": "topic", "id": "out"}])
     assert "there is no dataflow.test.yaml" in call(local, "test", code=2).err
     local.write(

@@ -49,12 +49,12 @@ def test_each_kind_of_difference_is_counted_with_examples_and_nothing_is_written
         "was failing at a: assertion failed: `$.n != 5` was false: 5",
         '@out now gets {"n": 5}',
     ]
-    names = job.on_topics(lambda topics: topics.names())
-    assert [each for each in names if each.startswith(job.prefix)] == [job.name("@in")]
-    assert job.on_topics(lambda topics: topics.offsets(job.name("@.main"))) == {}
+    names = job.on_topics(lambda broker: broker.names())
+    assert [name for name in names if name.startswith(job.prefix)] == [job.name("@in")]
+    assert job.on_topics(lambda broker: broker.offsets(job.name("@.main"))) == {}
 
 
-def test_clocks_and_dice_make_no_difference_also_behind_a_new_filter(local):
+def test_time_and_randomness_make_no_difference_also_behind_a_new_filter(local):
     steps = [step("filter", "random_long() > 0"), step("map", "[$, now(), random_long()]")]
     versions(local, steps, [step("filter", "$ >= 50"), *steps])
     local.produce("@in", range(100))
@@ -90,7 +90,7 @@ def test_another_folder_brings_its_own_operators_or_else_uses_ours(local):
         @tamis.map(batch=True)
         def scale(numbers):
             from factor import F
-            return [each * F for each in numbers]
+            return [number * F for number in numbers]
     """
     for folder, factor in (("", 1), ("next/", 2)):
         local.write(f"{folder}operators/mine.py", code)
@@ -139,7 +139,7 @@ def test_each_version_reads_a_file_in_its_own_way(local):
     done = call(local, "diff", "other.yaml", "--last", "3")
     assert counts(done) == {"changed": 2, "newly failing": 1}
     assert done.lines[4:6] == ['in.csv:3 {"id": "2", "n": "2"}', 'out.csv: ~ $.n: "2" -> 2']
-    assert {each.name for each in local.folder.iterdir()} == {"in.csv", "dataflow.yaml", "other.yaml"}
+    assert {path.name for path in local.folder.iterdir()} == {"in.csv", "dataflow.yaml", "other.yaml"}
 
 
 def test_a_topic_or_service_that_only_one_version_has(local):

@@ -59,7 +59,7 @@ def test_the_answers_of_zephflow_and_symfony(local):
             assert json.loads(done.out) == case["expect"], case
 
 
-def test_help_and_import_load_no_engine():
+def test_help_and_import_do_not_load_the_runtime():
     code = (
         "import sys, tamis.cli\nsys.argv[1:] = ['--help']\ntry: tamis.cli.main()\n"
         "finally: print({'pydantic', 'msgspec', 'tamis.flow'} & sys.modules.keys())"

@@ -12,7 +12,7 @@ FAST = {"operator": "filter", "name": "fast", "expression": '$.status == "ok" an
 
 
 def explain(job, records, *arguments, **options):
-    lines = "\n".join(each if isinstance(each, str) else json.dumps(each) for each in records)
+    lines = "\n".join(record if isinstance(record, str) else json.dumps(record) for record in records)
     return call(job, "explain", *arguments, input=lines, **options).lines
 
 
@@ -55,12 +55,14 @@ def test_what_a_function_changes_in_place_is_seen_and_an_error_has_its_line(loca
     assert lines[-2:] == ["it becomes a dead letter", "it reaches no sink"]
 
 
-@pytest.mark.parametrize(("policy", "fate"), [("skip", "it is skipped"), ("stop", "the service stops here")])
-def test_a_failure_says_what_would_become_of_it_and_the_next_record_is_explained(local, policy, fate):
+@pytest.mark.parametrize(
+    ("policy", "consequence"), [("skip", "it is skipped"), ("stop", "the service stops here")]
+)
+def test_a_failure_says_what_would_become_of_it_and_the_next_record_is_explained(local, policy, consequence):
     local.service([FAST], on_error=policy)
     lines = explain(local, ["{oops", {"status": "ok", "ms": 1}])
     assert lines[1].startswith("source:@in failed: not valid JSON")
-    assert lines[2].startswith(fate)
+    assert lines[2].startswith(consequence)
     assert lines[-1] == '=> @out {"status": "ok", "ms": 1}'
 
 
@@ -175,12 +177,12 @@ def test_a_stored_record_is_explained_and_nothing_is_written(job):
     assert lines[5].startswith("route dropped the tombstone")
     assert "its offsets go from 0 to 2" in call(job, "explain", "--at", "@real:0:3", code=1).err
     assert "has no partition 1" in call(job, "explain", "--at", "@real:1:0", code=1).err
-    names = job.on_topics(lambda topics: topics.names())
-    assert [each for each in names if each.startswith(job.prefix)] == [job.name("@real")]
-    assert job.on_topics(lambda topics: topics.offsets(job.name("@.main"))) == {}
+    names = job.on_topics(lambda broker: broker.names())
+    assert [name for name in names if name.startswith(job.prefix)] == [job.name("@real")]
+    assert job.on_topics(lambda broker: broker.offsets(job.name("@.main"))) == {}
 
 
-def test_a_wrong_place_is_refused(local):
+def test_a_wrong_partition_or_offset_is_refused(local):
     local.service([FAST])
     assert "TOPIC:PARTITION:OFFSET" in call(local, "explain", "--at", "@in:3", code=2).err
     assert "no service reads @out" in call(local, "explain", "--at", "@out:0:0", code=2).err

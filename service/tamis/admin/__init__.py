@@ -1,1 +1,1 @@
-"""Working with topics by hand: what the commands beside `run` do."""
+"""Topic administration behind the CLI: produce, consume, offsets, dead letters and clean-up."""

@@ -13,50 +13,57 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 async def last_records(
-    topics: Broker, spans: dict[TopicPartition, Span], count: int
+    broker: Broker, spans: dict[TopicPartition, Span], count: int
 ) -> list[tuple[TopicPartition, Message]]:
-    """The newest records of some partitions, oldest first. Markers and compaction leave gaps in the offsets,
-    so each partition is read from further and further back until it has given enough."""
+    """Read the newest records of some partitions, oldest first.
+
+    Markers and compaction leave gaps in the offsets, so each partition is read from further and further back
+    until it has given enough.
+    """
     found: list[tuple[int, TopicPartition, int, Message]] = []
     for tp, (first, end) in spans.items():
         messages: list[Message] = []
-        reach = count
+        lookback = count
         while len(messages) < count and end > first:
-            start = max(first, end - reach)
-            async with aclosing(topics.read({tp: start}, {tp: end})) as chunks:
+            start = max(first, end - lookback)
+            async with aclosing(broker.read({tp: start}, {tp: end})) as chunks:
                 messages[:0] = [
-                    each async for chunk in chunks for each in chunk.messages if each.offset < end
+                    message async for chunk in chunks for message in chunk.messages if message.offset < end
                 ]
-            end, reach = start, 2 * reach
+            end, lookback = start, 2 * lookback
         newest = -1  # a partition keeps its order even where its timestamps do not
         found += [
-            (newest := max(newest, each.timestamp), tp, each.offset, each) for each in messages[-count:]
+            (newest := max(newest, message.timestamp), tp, message.offset, message)
+            for message in messages[-count:]
         ]
-        found = sorted(found, key=lambda each: each[:3])[-count:]
+        found = sorted(found, key=lambda entry: entry[:3])[-count:]
     return [(tp, message) for _, tp, _, message in found]
 
 
 async def follow(
-    topics: Broker, topic: str, *, beginning: bool, tail: int | None, exits: bool
+    broker: Broker, topic: str, *, beginning: bool, tail: int | None, exits: bool
 ) -> AsyncIterator[tuple[TopicPartition, Sequence[Message]]]:
-    spans = await topics.spans(topic)
+    spans = await broker.spans(topic)
     if tail:
-        for tp, message in await last_records(topics, spans, tail):
+        for tp, message in await last_records(broker, spans, tail):
             yield tp, [message]
     starts = {tp: span.start if beginning else span.end for tp, span in spans.items()}
     ends = {tp: span.end for tp, span in spans.items()} if exits else None
-    async with aclosing(topics.read(starts, ends)) as chunks:
+    async with aclosing(broker.read(starts, ends)) as chunks:
         async for chunk in chunks:
             yield chunk.tp, chunk.messages
 
 
 def printable(text: str) -> str:
-    """Text that a terminal shows on one line, and does not obey."""
+    """Escape control characters, so that a terminal shows the text on one line and does not interpret it."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def line_format(output: str, *, keys: bool, terminal: bool) -> Callable[[TopicPartition, Message], bytes]:
-    """Into a pipe or a file, text is the record's own bytes."""
+    """Return the formatter for a record's output line.
+
+    Into a pipe or a file, text is the record's own bytes.
+    """
 
     def as_json(tp: TopicPartition, message: Message) -> bytes:
         where = {"topic": tp.topic, "partition": tp.partition, "offset": message.offset}

@@ -19,21 +19,23 @@ from tamis.topology.graph import Topology
 
 
 class DeadLetterSource(Source):
-    """The letters that have not been replayed, up to the present end of their topic."""
+    """A source of the dead letters not yet replayed, up to the current end offset of their topic."""
 
     def __init__(self, broker: Broker, topology: Topology) -> None:
-        self.count = self.stuck = 0
+        self.count = self.unreplayable = 0
         self._broker, self._topology = broker, topology
         self._pending = pending(broker, topology.service)
         self._letters: dict[int, DeadLetter] = {}
-        """Those of the last poll, by their offset in the dead-letter topic."""
+        """The dead letters of the last poll, by their offset in the dead-letter topic."""
 
     async def poll(self, timeout: float) -> list[Chunk]:
         async for tp, found, next_offset in self._pending:
             if found:
                 self._letters = {offset: await self._completed(letter) for offset, letter in found}
                 self.count += len(found)
-                self.stuck += sum(self._way_in(letter) is None for letter in self._letters.values())
+                self.unreplayable += sum(
+                    self._entry_point(letter) is None for letter in self._letters.values()
+                )
                 messages = [letter.message._replace(offset=offset) for offset, letter in found]
                 return [Chunk(tp, messages, next_offset, 0)]
         self.exhausted = True
@@ -44,11 +46,13 @@ class DeadLetterSource(Source):
 
     def inputs(self, chunks: Sequence[Chunk]) -> Sequence[Input]:
         inputs: list[Input] = []
-        for way_in, letters in groupby((letter for _, letter in self._letters_in(chunks)), self._way_in):
-            if way_in is None:
+        for entry_point, letters in groupby(
+            (letter for _, letter in self._letters_in(chunks)), self._entry_point
+        ):
+            if entry_point is None:
                 inputs += letters
             else:
-                entry, source, original = way_in
+                entry, source, original = entry_point
                 inputs.append(
                     ReplayedBatch(entry, _records(list(letters), self._topology.sources[source], original))
                 )
@@ -69,14 +73,17 @@ class DeadLetterSource(Source):
             (message.offset, self._letters[message.offset]) for chunk in chunks for message in chunk.messages
         )
 
-    def _way_in(self, letter: DeadLetter) -> tuple[str, str, bool] | None:
-        """Its segment, its source, and whether it has the source's own bytes. None if it cannot be replayed."""
+    def _entry_point(self, letter: DeadLetter) -> tuple[str, str, bool] | None:
+        """Return a dead letter's segment, its source, and whether it has the source's own bytes.
+
+        None if it cannot be replayed.
+        """
         topology = self._topology
         fits = letter.entry in topology.segments and letter.source in topology.sources and not letter.omitted
         return (letter.entry, letter.source, letter.form == "source") if fits else None
 
     async def _completed(self, letter: DeadLetter) -> DeadLetter:
-        """A letter that was too large is completed from its source, if the record is still there."""
+        """Refill a truncated dead letter from its source topic, if the record is still there."""
         tp, offset = letter.tp, letter.message.offset
         if not (letter.omitted and letter.form == "source" and await self._broker.describe(tp.topic)):
             return letter

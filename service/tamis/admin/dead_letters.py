@@ -15,12 +15,14 @@ from tamis.runtime.dead_letters import stored as letters
 from tamis.runtime.topics.progress import read_progress
 from tamis.topics.contract import Broker
 
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\d[\d,.:TZ-]*""")
+_LITERALS = re.compile(r"""'[^']*'|"[^"]*"|\d[\d,.:TZ-]*""")
 _MAX_CAUSES = 200
 
 
 @dataclass
 class Cause:
+    """A group of dead letters with the same error, and the first of them."""
+
     first: DeadLetter
     count: int = 0
 
@@ -30,33 +32,37 @@ def replayed_key(tp: TopicPartition) -> str:
 
 
 async def pending(
-    topics: Broker, service: Service, *, replayed_too: bool = False
+    broker: Broker, service: Service, *, replayed_too: bool = False
 ) -> AsyncGenerator[tuple[TopicPartition, list[tuple[int, DeadLetter]], int], None]:
-    """The letters in a topic that have not been replayed, up to its present end, in stretches: each one's
-    partition, its letters with their offsets, and the offset after it."""
+    """Read the dead letters not yet replayed, up to the topic's current end offset.
+
+    For each chunk it yields the partition, the dead letters with their offsets, and the next offset.
+    """
     topic = str(service.dead_letters)
-    if not await topics.describe(topic):
+    if not await broker.describe(topic):
         return
-    progress = {} if replayed_too else await read_progress(topics, service)
-    spans = await topics.spans(topic, settled=True)
+    progress = {} if replayed_too else await read_progress(broker, service)
+    spans = await broker.spans(topic, settled=True)
     starts = {tp: progress.get(replayed_key(tp), {}).get("next", span.start) for tp, span in spans.items()}
     for tp in [tp for tp, span in spans.items() if starts[tp] > span.end]:
         starts[tp] = spans[tp].start  # the topic was deleted, and is a new one
-    async with aclosing(topics.read(starts, {tp: span.end for tp, span in spans.items()})) as chunks:
+    async with aclosing(broker.read(starts, {tp: span.end for tp, span in spans.items()})) as chunks:
         async for chunk in chunks:
             end = spans[chunk.tp].end
             found = [
-                (each.offset, letters.from_message(each)) for each in chunk.messages if each.offset < end
+                (message.offset, letters.from_message(message))
+                for message in chunk.messages
+                if message.offset < end
             ]
-            ours = [(offset, each) for offset, each in found if each and each.group == service.group]
+            ours = [(offset, letter) for offset, letter in found if letter and letter.group == service.group]
             yield chunk.tp, ours, min(chunk.next_offset, end)
 
 
 async def _all_letters(
-    project: Project, topics: Broker, service: Service, replayed_too: bool
+    project: Project, broker: Broker, service: Service, replayed_too: bool
 ) -> AsyncIterator[DeadLetter]:
     if not is_path(str(service.dead_letters)):
-        async for _, found, _ in pending(topics, service, replayed_too=replayed_too):
+        async for _, found, _ in pending(broker, service, replayed_too=replayed_too):
             for _, letter in found:
                 yield letter
     elif (path := project.settings.home / str(service.dead_letters)).exists():
@@ -69,13 +75,16 @@ async def _all_letters(
                     raise RunError(f"{path}:{number}: this line is not a dead letter") from None
 
 
-async def causes(project: Project, topics: Broker, service: Service, *, replayed_too: bool) -> list[Cause]:
-    """The commonest first. Errors that differ only in their numbers and quoted values are one cause."""
+async def causes(project: Project, broker: Broker, service: Service, *, replayed_too: bool) -> list[Cause]:
+    """Group dead letters by cause, the commonest first.
+
+    Errors that differ only in their numbers and quoted values are one cause.
+    """
     found: dict[tuple[str, str, str], Cause] = {}
-    async for letter in _all_letters(project, topics, service, replayed_too):
-        kind = letter.error.partition(":")[0] if letter.raised_at else _PARTICULARS.sub("", letter.error)
+    async for letter in _all_letters(project, broker, service, replayed_too):
+        kind = letter.error.partition(":")[0] if letter.raised_at else _LITERALS.sub("", letter.error)
         key = letter.step, letter.raised_at, kind
         if key not in found and len(found) >= _MAX_CAUSES:
             key = letter.step, "", ""
         found.setdefault(key, Cause(letter)).count += 1
-    return sorted(found.values(), key=lambda each: -each.count)
+    return sorted(found.values(), key=lambda cause: -cause.count)

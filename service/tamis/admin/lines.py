@@ -6,14 +6,14 @@ from contextlib import closing
 from pathlib import Path
 
 from tamis.connectors.files.lines import numbered_blocks
-from tamis.connectors.files.source import Source
+from tamis.connectors.files.source import InputFile
 
 _AS_LINES = "give one record on each line, as `jq -c '.[]'` does for an array and `jq -c .` for an object"
 
 
 def line_blocks(path: Path | None = None) -> Iterator[list[tuple[int, bytes]]]:
-    """The lines that are not blank, with their numbers, as many at a time as have come."""
-    with closing(Source(path, str(path or "standard input"), "utf-8")) as source:
+    """Yield the non-blank lines with their numbers, in blocks as they arrive."""
+    with closing(InputFile(path, str(path or "standard input"), "utf-8")) as source:
         source.wrong_encoding = "UTF-16 text; save it as UTF-8"
         if path is None and sys.stdin.isatty():
             print("One record for each line; Ctrl-D ends.", file=sys.stderr)
@@ -23,4 +23,4 @@ def line_blocks(path: Path | None = None) -> Iterator[list[tuple[int, bytes]]]:
 
 
 def input_lines() -> Iterator[tuple[int, bytes]]:
-    return (each for block in line_blocks() for each in block)
+    return (line for block in line_blocks() for line in block)

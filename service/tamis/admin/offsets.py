@@ -11,6 +11,8 @@ from tamis.topics.contract import Broker, Span
 
 
 class Position(NamedTuple):
+    """A partition's committed offset, and its start and end offsets."""
+
     committed: int | None
     span: Span
 
@@ -23,13 +25,13 @@ class Position(NamedTuple):
         return self.committed is not None and not self.span.start <= self.committed <= self.span.end
 
 
-async def positions(project: Project, topics: Broker, service: Service) -> dict[TopicPartition, Position]:
-    """For the source topics that exist. It creates none."""
-    declared = [project.flow.topics[each.id] for each in service.topic_sources]
-    committed, found = await topics.offsets(str(service.group)), {}
-    for name in sorted(await topics.names()):
-        if any(each.matches(name) and (each.name or project.is_foreign(name)) for each in declared):
-            for tp, span in sorted((await topics.spans(name)).items()):
+async def positions(project: Project, broker: Broker, service: Service) -> dict[TopicPartition, Position]:
+    """Return the position in each partition of the source topics that exist. It creates no topic."""
+    declared = [project.flow.topics[source.id] for source in service.topic_sources]
+    committed, found = await broker.offsets(str(service.group)), {}
+    for name in sorted(await broker.names()):
+        if any(topic.matches(name) and (topic.name or project.is_foreign(name)) for topic in declared):
+            for tp, span in sorted((await broker.spans(name)).items()):
                 found[tp] = Position(committed.get(tp), span)
     return found
 
@@ -45,9 +47,9 @@ def choose(
     if topic is None and partition is not None and len(names) > 1:
         raise ConfigError(f"say which topic with --topic: {', '.join(names)}")
     chosen = {
-        at: each
-        for at, each in found.items()
-        if topic in (None, at.topic) and partition in (None, at.partition)
+        tp: position
+        for tp, position in found.items()
+        if topic in (None, tp.topic) and partition in (None, tp.partition)
     }
     if not chosen:
         raise ConfigError(f"{topic or names[0]} has no partition {partition}")
@@ -55,10 +57,10 @@ def choose(
 
 
 async def targets(
-    topics: Broker, chosen: dict[TopicPartition, Position], to: str
+    broker: Broker, chosen: dict[TopicPartition, Position], to: str
 ) -> dict[TopicPartition, int]:
     if to.lower() in ("beginning", "end"):
-        return {tp: each.span[to.lower() == "end"] for tp, each in chosen.items()}
+        return {tp: position.span[to.lower() == "end"] for tp, position in chosen.items()}
     if to.isascii() and to.isdigit():
         for tp, (_, span) in chosen.items():
             if not span.start <= int(to) <= span.end:
@@ -75,5 +77,5 @@ async def targets(
     timestamp = max(0, round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * 1000))
     found: dict[TopicPartition, int] = {}
     for name in {tp.topic for tp in chosen}:
-        found |= await topics.offsets_at(name, timestamp)
+        found |= await broker.offsets_at(name, timestamp)
     return {tp: found[tp] for tp in chosen}

@@ -13,9 +13,12 @@ from tamis.topics.contract import Broker, TopicInfo
 
 
 async def send_lines(
-    topics: Broker, topic: TopicInfo, path: Path | None, key: str | None, separator: str | None
+    broker: Broker, topic: TopicInfo, path: Path | None, key: str | None, separator: str | None
 ) -> int:
-    """Gives the number sent. A line that cannot be sent ends the command, and the message says how far it came."""
+    """Produce one record per line, and return the number sent.
+
+    A line that cannot be sent ends the command, with an error that says how many were sent before it.
+    """
     same_key = None if key is None else os.fsencode(key)
     sent, blocks, reader = 0, line_blocks(path), JobThread("tamis-input")
     while numbered := await asyncio.wrap_future(reader.submit(lambda: next(blocks, None))):
@@ -28,7 +31,7 @@ async def send_lines(
         faults = topic.misfits(_output(topic, keys, values)) | faults
         good = min(faults, default=len(values))
         if good:
-            await topics.write([_output(topic, keys[:good], values[:good])])
+            await broker.write([_output(topic, keys[:good], values[:good])])
         sent += good
         if faults:
             raise RunError(

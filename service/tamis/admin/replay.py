@@ -1,4 +1,4 @@
-"""`tamis dead-letters replay`: sends each dead letter through the mended service once, from its fork."""
+"""`tamis dead-letters replay`: reprocesses each dead letter once, from the segment in which it failed."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -22,24 +22,29 @@ from tamis.topology.planner import plan
 
 
 @dataclass
-class Replayed:
+class ReplayCounts:
+    """The counters of one replay."""
+
     letters: int = 0
     published: int = 0
     failed: int = 0
-    """These are dead letters again."""
-    stuck: int = 0
-    """These could not be tried: their entry is gone from the service, or their value from the source."""
+    """Records that became dead letters again."""
+    unreplayable: int = 0
+    """Dead letters whose entry point is gone from the service, or whose value is gone from the source."""
 
     def committed(self, checkpoint: Checkpoint, seconds: float) -> None:
         self.published += total(checkpoint.counters, "out", "sink:")
         self.failed += total(checkpoint.counters, "dead")
 
 
-async def replay(topic_manager: TopicManager, name: str) -> Replayed:
-    """A service without state may keep running. One with state must be stopped: the replay takes its place
-    in its group, which keeps anyone else from writing that state."""
+async def replay(topic_manager: TopicManager, name: str) -> ReplayCounts:
+    """Replay a service's dead letters.
+
+    A stateless service may keep running. A stateful one must be stopped: the replay joins its consumer group,
+    which fences other writers of that state.
+    """
     topology, broker = plan(topic_manager.project, name), topic_manager.broker
-    service, replayed = topology.service, Replayed()
+    service, replayed = topology.service, ReplayCounts()
     if service.is_bounded or is_path(str(service.dead_letters)):
         how = "mend the input and run it again" if service.is_bounded else "a file may hold one letter twice"
         raise ConfigError(
@@ -66,5 +71,5 @@ async def replay(topic_manager: TopicManager, name: str) -> Replayed:
         if not source.exhausted:
             raise RunError("a worker has joined the group, so the replay stopped; run it again for the rest")
         await processor.thread.run(processor.finish)
-    replayed.letters, replayed.stuck = source.count, source.stuck
+    replayed.letters, replayed.unreplayable = source.count, source.unreplayable
     return replayed

@@ -15,10 +15,15 @@ from tamis.runtime.supervisor.contract import Supervisor
 
 
 def create_app(project: Project, supervisor: Supervisor, token: str | None) -> FastAPI:
-    """The handlers are async so that they read the workers' state on the loop that changes it."""
+    """Build the FastAPI app.
+
+    The handlers are async so that they read the workers' state on the loop that changes it.
+    """
     app = FastAPI(title="tamis", docs_url=None, redoc_url=None, openapi_url=None)
     app.include_router(page_routes(Tap(supervisor), token))
-    steps = {name: [str(step.name) for step in each.steps()] for name, each in project.flow.services.items()}
+    steps = {
+        name: [str(step.name) for step in service.steps()] for name, service in project.flow.services.items()
+    }
     registry = CollectorRegistry()
     registry.register(ServiceCollector(supervisor, steps))
     ProcessCollector(registry=registry)

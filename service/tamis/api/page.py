@@ -21,9 +21,9 @@ _HEADERS = {
 
 
 def page_routes(tap: Tap, token: str | None) -> APIRouter:
-    """With no token `/tap` refuses everyone."""
+    """Build the routes of the live page and `/tap`. With no token `/tap` refuses every request."""
     router = APIRouter()
-    static = {each.name: each for each in (files("tamis.api") / "static").iterdir()}
+    static = {file.name: file for file in (files("tamis.api") / "static").iterdir()}
 
     @router.get("/")
     async def page() -> Response:

@@ -18,9 +18,11 @@ log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that installs no signal handlers."""
+
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """Signals are the workers' to answer: the probes stay up while they commit."""
+        """Leave signals to the workers, so that the probes stay up while they commit."""
         yield
 
 

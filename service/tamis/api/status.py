@@ -26,7 +26,7 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
 
     def end(label: str, count: str, declared: SourceSettings | SinkSettings) -> dict[str, Any]:
         found = {"name": label, "type": declared.type, count: counters[label, count]}
-        found |= {"failed": counters[label, "failed"], "steps": [each.name for each in declared.transforms]}
+        found |= {"failed": counters[label, "failed"], "steps": [step.name for step in declared.transforms]}
         if isinstance(declared, TopicSourceSettings | TopicSinkSettings):
             topic = project.flow.topics[declared.id]
             found["topic"] = topic.name or topic.pattern
@@ -46,10 +46,10 @@ def _service(project: Project, name: str, report: Report) -> dict[str, Any]:
         "commits": report.commits,
         "lag": sum(report.lag.values()),
         "partitions": {str(tp): lag for tp, lag in sorted(report.lag.items())},
-        "sources": [end(label, "in", each) for label, each in zip(sources, service.sources)],
-        "transforms": [each.name for each in service.transforms],
-        "steps": [_step(each, report) for each in service.steps()],
-        "sinks": [end(label, "out", each) for label, each in zip(sinks, service.sinks)],
+        "sources": [end(label, "in", source) for label, source in zip(sources, service.sources)],
+        "transforms": [step.name for step in service.transforms],
+        "steps": [_step(step, report) for step in service.steps()],
+        "sinks": [end(label, "out", sink) for label, sink in zip(sinks, service.sinks)],
     }
 
 
@@ -60,8 +60,8 @@ def _step(operator: Operator, report: Report) -> dict[str, Any]:
     step["seconds"] = round(counters[name, "ns"] / 1e9, 3)
     if operator.traits.state:
         step |= {what: counters[name, what] for what in ("held", "released", "late")}
-        keys, size, clock = report.state.get(name, (0, 0, None))
-        step["state"] = {"keys": keys, "bytes": size, "clock": clock}
+        keys, size, watermark = report.state.get(name, (0, 0, None))
+        step["state"] = {"keys": keys, "bytes": size, "clock": watermark}
         if name in report.restoring:
             step["state"]["restoring"] = dict(zip(("read", "of"), report.restoring[name]))
     return step

@@ -1,4 +1,4 @@
-"""What `/tap` gives. Workers sample only while someone keeps asking."""
+"""The record samples behind `/tap`. Workers sample only while a client keeps polling."""
 
 import asyncio
 from typing import Any
@@ -7,13 +7,13 @@ from tamis.observe.sampler import Sample
 from tamis.runtime.supervisor.contract import Supervisor
 
 KEPT = 20
-"""The newest samples of one fate at one step."""
+"""How many of the newest samples are kept per step and outcome."""
 WATCH_SECONDS = 10.0
-"""So long after the last request sampling stops, and the samples are forgotten."""
+"""How long after the last request sampling stops and the samples are discarded."""
 
 
 class Tap:
-    """It belongs to the main loop."""
+    """A buffer of recent samples. Use it only on the main event loop."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
@@ -21,7 +21,10 @@ class Tap:
         self._timer: asyncio.TimerHandle | None = None
 
     def look(self, service: str | None, step: str | None) -> list[dict[str, Any]]:
-        """Newest first. All steps are sampled whichever is asked for, so that a click finds records waiting."""
+        """Return the samples, newest first, and keep sampling on.
+
+        All steps are sampled whichever is asked for, so that selecting another step shows records at once.
+        """
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(WATCH_SECONDS, self._stop)
@@ -36,7 +39,7 @@ class Tap:
             if service in (None, in_service) and step in (None, at_step)
             for sample in reversed(kept.values())
         ]
-        return [each._asdict() for each in sorted(found, key=lambda each: -each.time)]
+        return [sample._asdict() for sample in sorted(found, key=lambda sample: -sample.time)]
 
     def _stop(self) -> None:
         self._supervisor.sample(watched=False)

@@ -1,4 +1,4 @@
-"""The command line. Each module here adds its commands, and imports the engine only when one runs."""
+"""The command line. Each module here adds its commands, and imports the runtime only when one runs."""
 
 import importlib
 import os

@@ -17,7 +17,7 @@ def check(dataflow: Path | None) -> None:
     """
     project = project_from(dataflow)
     services = project.flow.services.values()
-    steps = sum(len(each.steps()) for each in services)
+    steps = sum(len(service.steps()) for service in services)
     name = "TAMIS_CHAIN" if project.settings.chain else project.settings.dataflow
     click.echo(f"{name} is valid: {counted(len(services), 'service')}, {counted(steps, 'step')}")
 

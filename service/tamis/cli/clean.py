@@ -28,7 +28,7 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
     On Kafka nothing is local: --force removes the services' offsets and internal topics, and any topic named
     with --topic. It lists them, asks, and refuses while a service runs.
     """
-    from tamis.admin.clean import leftovers, remove
+    from tamis.admin.clean import find_stored, remove
     from tamis.errors import ConfigError
     from tamis.runtime.topics.connect import with_broker
     from tamis.topics import embedded
@@ -40,16 +40,19 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
         click.echo("Nothing is kept locally on Kafka. --force removes the offsets and internal topics there.")
         return
     if force and not settings.brokers and not named:
-        names = with_broker(settings, lambda topics: topics.names())
+        names = with_broker(settings, lambda broker: broker.names())
         embedded.remove(settings.data_folder)
         for name in sorted(names):
             click.echo(f"removed topic {name}")
         return
     project = project_from(dataflow)
 
-    async def clean_up(topics: "Broker") -> None:
-        groups, names = await leftovers(project, topics, list(map(project.topic_name, named)))
-        for line in [*(f"offsets of group {each}" for each in groups), *(f"topic {each}" for each in names)]:
+    async def clean_up(broker: "Broker") -> None:
+        groups, names = await find_stored(project, broker, list(map(project.topic_name, named)))
+        for line in [
+            *(f"offsets of group {group}" for group in groups),
+            *(f"topic {name}" for name in names),
+        ]:
             click.echo(f"{'would remove' if settings.brokers and not yes else 'removing'} {line}")
         if not groups and not names:
             click.echo("Nothing to remove.")
@@ -57,6 +60,6 @@ def clean(force: bool, yes: bool, named: tuple[str, ...], dataflow: Path | None)
             if not sys.stdin.isatty():
                 raise ConfigError("nothing was removed: add --yes, as there is no terminal to ask on")
             click.confirm(f"Remove these from {settings.brokers}?", abort=True)
-        await remove(topics, groups, names)
+        await remove(broker, groups, names)
 
     with_broker(settings, clean_up)

@@ -29,11 +29,11 @@ def list_causes(dataflow: Path | None, service: str | None, replayed_too: bool) 
     project = project_from(dataflow)
     services = project.services(service)
 
-    async def show(topics: "Broker") -> None:
-        for name, each in services.items():
-            found = await causes(project, topics, each, replayed_too=replayed_too)
+    async def show(broker: "Broker") -> None:
+        for name, declared in services.items():
+            found = await causes(project, broker, declared, replayed_too=replayed_too)
             click.echo(
-                f"{name}: {counted(sum(cause.count for cause in found), 'dead letter')} in {each.dead_letters}"
+                f"{name}: {counted(sum(cause.count for cause in found), 'dead letter')} in {declared.dead_letters}"
             )
             for cause in found:
                 first = cause.first
@@ -60,20 +60,22 @@ def replay(dataflow: Path | None, service: str | None) -> None:
     from tamis.runtime.topics.manager import TopicManager
 
     project = project_from(dataflow)
-    names = [name for name, each in project.services(service).items() if service or not each.is_bounded]
+    names = [
+        name for name, declared in project.services(service).items() if service or not declared.is_bounded
+    ]
 
-    async def replay_all(topics: "Broker") -> None:
+    async def replay_all(broker: "Broker") -> None:
         for name in names or project.services():
-            done = await job.replay(TopicManager(project, topics), name)
+            done = await job.replay(TopicManager(project, broker), name)
             letters, published = (
-                counted(done.letters - done.stuck, "dead letter"),
+                counted(done.letters - done.unreplayable, "dead letter"),
                 counted(done.published, "record"),
             )
             click.echo(f"{name}: replayed {letters}: {published} published, {done.failed:,} failed again")
-            if done.stuck:
+            if done.unreplayable:
                 click.echo(
-                    f"{name}: {done.stuck:,} more stay dead letters: the step or sink at which they enter is gone, "
-                    "or they were too large to keep whole"
+                    f"{name}: {done.unreplayable:,} more stay dead letters: the step or sink "
+                    "at which they enter is gone, or they were too large to keep whole"
                 )
 
     with_broker(project.settings, replay_all)

@@ -60,14 +60,14 @@ def explain(
         )
     if key_separator == "" or (key is not None and key_separator):
         raise click.UsageError("give --key, or a --key-separator that is not empty")
-    if faulty := [each for each in header if "=" not in each]:
+    if faulty := [pair for pair in header if "=" not in pair]:
         raise click.UsageError(f"--header takes NAME=VALUE, not {faulty[0]!r}")
     project = project_from(dataflow)
     if at:
-        _say(_explain_stored(project, service, at, run_functions))
+        _echo(_explain_stored(project, service, at, run_functions))
     else:
         records = _split(input_lines(), key, key_separator)
-        _say(_explain_lines(project, project.one_service(service), source, records, header))
+        _echo(_explain_lines(project, project.one_service(service), source, records, header))
 
 
 def _split(
@@ -91,7 +91,7 @@ def _explain_lines(
     headers: Sequence[str],
 ) -> Iterator[str]:
     from tamis.diagnose.explain import Explainer
-    from tamis.diagnose.live import Live, has_topic_lookup
+    from tamis.diagnose.live import TopicReader, has_topic_lookup
     from tamis.durations import now_ms
     from tamis.records import Headers, PlainMessage
     from tamis.testing.driver import offline_resources
@@ -99,7 +99,9 @@ def _explain_lines(
     pairs: Headers = [(name, os.fsencode(value)) for name, _, value in (h.partition("=") for h in headers)]
     with ExitStack() as stack:
         if has_topic_lookup(project, project.flow.services[service]):
-            resources = stack.enter_context(closing(Live(project.settings))).resources(project, service)
+            resources = stack.enter_context(closing(TopicReader(project.settings))).resources(
+                project, service
+            )
         else:
             resources = offline_resources(project)
         explainer = Explainer(resources, service)
@@ -114,13 +116,15 @@ def _explain_lines(
 
 def _explain_stored(project: "Project", only: str | None, at: Sequence[str], allowed: bool) -> Iterator[str]:
     from tamis.diagnose.explain import Explainer
-    from tamis.diagnose.live import Live, functions_in, reads
+    from tamis.diagnose.live import TopicReader, functions_in, reads
     from tamis.records import TopicPartition
 
     wanted = []
-    for each in at:
-        if not (found := re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,18})", each)):
-            raise click.UsageError(f"--at takes TOPIC:PARTITION:OFFSET, such as orders:0:1841, not {each!r}")
+    for location in at:
+        if not (found := re.fullmatch(r"(.+):([0-9]{1,9}):([0-9]{1,18})", location)):
+            raise click.UsageError(
+                f"--at takes TOPIC:PARTITION:OFFSET, such as orders:0:1841, not {location!r}"
+            )
         wanted.append((TopicPartition(project.topic_name(found[1]), int(found[2])), int(found[3])))
     services = {
         name: service
@@ -132,12 +136,14 @@ def _explain_stored(project: "Project", only: str | None, at: Sequence[str], all
         raise ConfigError(
             f"the service {only} does not read {topics}" if only else f"no service reads {topics}"
         )
-    with closing(Live(project.settings)) as live:
-        records = [(tp, live.at(tp, offset)) for tp, offset in wanted]
-        _allow(allowed, [name for each in services.values() for name in functions_in(project, each)])
+    with closing(TopicReader(project.settings)) as reader:
+        records = [(tp, reader.at(tp, offset)) for tp, offset in wanted]
+        _confirm_functions(
+            allowed, [name for service in services.values() for name in functions_in(project, service)]
+        )
         for name in services:
             yield from [f"service {name}"] * (len(services) > 1)
-            explainer = Explainer(live.resources(project, name), name)
+            explainer = Explainer(reader.resources(project, name), name)
             with explainer.driver:
                 yield from (line for record in records for line in explainer.stored(*record))
                 yield from explainer.end()
@@ -176,8 +182,8 @@ def test(dataflow: Path | None, service: str | None) -> None:
     for index, case in chosen:
         faults = run_case(project, case)
         where = f" ({path}:{document.problem(('cases', index), '').line})"
-        _say([f"FAIL  {case.name}{where}" if faults else f"ok    {case.name}"])
-        _say(f"        {line}" for line in faults)
+        _echo([f"FAIL  {case.name}{where}" if faults else f"ok    {case.name}"])
+        _echo(f"        {line}" for line in faults)
         failed += bool(faults)
     click.echo(
         f"{counted(len(chosen), 'case')}: {len(chosen) - failed} passed" + f", {failed} failed" * (failed > 0)
@@ -211,14 +217,20 @@ def diff(
     \b
       tamis diff next.yaml --last 5000
     """
-    from tamis.diagnose.versions import Versions
+    from tamis.diagnose.versions import DataflowDiff
 
-    with Versions(settings_from(dataflow), other / "dataflow.yaml" if other.is_dir() else other) as versions:
-        _say(versions.lines(service, last=last, examples=examples, allow=partial(_allow, run_functions)))
+    with DataflowDiff(
+        settings_from(dataflow), other / "dataflow.yaml" if other.is_dir() else other
+    ) as versions:
+        _echo(
+            versions.lines(
+                service, last=last, examples=examples, allow=partial(_confirm_functions, run_functions)
+            )
+        )
 
 
-def _allow(allowed: bool, functions: list[str]) -> None:
-    """A function may send mail or charge a card, and these records are real."""
+def _confirm_functions(allowed: bool, functions: list[str]) -> None:
+    """Ask before calling users' functions on real records: one may send mail or charge a card."""
     if allowed or not functions:
         return
     plan = f"would call {', '.join(dict.fromkeys(functions))} on real records, with any side effects"
@@ -227,8 +239,8 @@ def _allow(allowed: bool, functions: list[str]) -> None:
     click.confirm(f"This {plan}. Go on?", abort=True, err=True)
 
 
-def _say(lines: Iterable[str]) -> None:
-    from tamis.diagnose.changes import harmless
+def _echo(lines: Iterable[str]) -> None:
+    from tamis.diagnose.changes import sanitized
 
     for line in lines:
-        click.echo(harmless(line))
+        click.echo(sanitized(line))

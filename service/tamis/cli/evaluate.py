@@ -11,7 +11,7 @@ from tamis.durations import now_ms
 from tamis.errors import ConfigError, RecordError
 
 _CONTROLS = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
-"""JSON may leave these as they are, and some terminals obey them."""
+"""Escapes for the control characters that JSON leaves as they are, and some terminals interpret."""
 
 
 # An expression may start with a minus, and must not be taken for options.

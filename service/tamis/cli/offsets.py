@@ -27,18 +27,18 @@ def show(dataflow: Path | None, service: str | None) -> None:
     project = project_from(dataflow)
     services = project.services(service)
 
-    async def rows(topics: "Broker") -> list[list[object]]:
+    async def rows(broker: "Broker") -> list[list[object]]:
         return [
             [
                 name,
                 *tp,
-                "-" if at.committed is None else at.committed,
-                *at.span,
-                at.lag,
-                "out of range" * at.is_out_of_range,
+                "-" if position.committed is None else position.committed,
+                *position.span,
+                position.lag,
+                "out of range" * position.is_out_of_range,
             ]
-            for name, each in services.items()
-            for tp, at in (await positions(project, topics, each)).items()
+            for name, declared in services.items()
+            for tp, position in (await positions(project, broker, declared)).items()
         ]
 
     echo_table(
@@ -71,12 +71,15 @@ def reset(
     project = project_from(dataflow)
     chosen = project.flow.services[project.one_service(service)]
 
-    async def move(topics: "Broker") -> list[list[object]]:
-        old = choose(await positions(project, topics, chosen), topic and project.topic_name(topic), partition)
-        new = await targets(topics, old, to)
-        await topics.move(str(chosen.group), new)
-        return [[*tp, "-" if at.committed is None else at.committed, new[tp]] for tp, at in old.items()]
+    async def move(broker: "Broker") -> list[list[object]]:
+        old = choose(await positions(project, broker, chosen), topic and project.topic_name(topic), partition)
+        new = await targets(broker, old, to)
+        await broker.move(str(chosen.group), new)
+        return [
+            [*tp, "-" if position.committed is None else position.committed, new[tp]]
+            for tp, position in old.items()
+        ]
 
     echo_table(["TOPIC", "PARTITION", "FROM", "TO"], with_broker(project.settings, move))
-    if stateful := [f"--reset-state {each.name}" for each in chosen.steps() if each.traits.state]:
+    if stateful := [f"--reset-state {step.name}" for step in chosen.steps() if step.traits.state]:
         click.echo(f"The state has not moved. To start it afresh too: tamis run {' '.join(stateful)}")

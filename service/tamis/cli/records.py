@@ -33,8 +33,8 @@ def produce(topic: str, file: str, key: str | None, key_separator: str | None, d
       echo '{"id": 1}' | tamis produce orders
       tamis produce orders -f orders.txt --key-separator :
     """
-    from tamis.admin.lookup import find_topic
     from tamis.admin.produce import send_lines
+    from tamis.admin.topic_names import find_topic
     from tamis.runtime.topics.connect import with_broker
 
     if key is not None and key_separator is not None:
@@ -43,9 +43,9 @@ def produce(topic: str, file: str, key: str | None, key_separator: str | None, d
         raise click.UsageError("--key-separator cannot be empty")
     settings = settings_from(dataflow)
 
-    async def send(topics: "Broker") -> None:
-        info = await find_topic(topics, settings, topic, create=True)
-        sent = await send_lines(topics, info, None if file == "-" else Path(file), key, key_separator)
+    async def send(broker: "Broker") -> None:
+        info = await find_topic(broker, settings, topic, create=True)
+        sent = await send_lines(broker, info, None if file == "-" else Path(file), key, key_separator)
         click.echo(f"sent {counted(sent, 'record')} to {info.name}", err=True)
 
     with_broker(settings, send)
@@ -72,7 +72,7 @@ def consume(
       tamis consume questions -Bd
     """
     from tamis.admin.consume import follow, line_format
-    from tamis.admin.lookup import find_topic
+    from tamis.admin.topic_names import find_topic
     from tamis.runtime.topics.connect import with_broker
 
     if beginning and tail is not None:
@@ -81,11 +81,11 @@ def consume(
     if exits and not beginning and tail is None:
         click.echo("tamis: -d alone starts at the end and exits there; -Bd prints every record", err=True)
 
-    async def show(topics: "Broker") -> None:
-        info = await find_topic(topics, settings, topic, create=False)
+    async def show(broker: "Broker") -> None:
+        info = await find_topic(broker, settings, topic, create=False)
         line = line_format(output, keys=keys, terminal=sys.stdout.isatty())
-        async for tp, messages in follow(topics, info.name, beginning=beginning, tail=tail, exits=exits):
-            sys.stdout.buffer.write(b"".join(line(tp, each) for each in messages))
+        async for tp, messages in follow(broker, info.name, beginning=beginning, tail=tail, exits=exits):
+            sys.stdout.buffer.write(b"".join(line(tp, message) for message in messages))
             sys.stdout.buffer.flush()
 
     with_broker(settings, show)

@@ -6,7 +6,7 @@ from tamis.errors import RecordError
 from tamis.formats import json
 
 
-class Fields:
+class ColumnPicker:
     """Picks a sink's `columns`, and remembers those that no record had: they may be misspelt."""
 
     def __init__(self, columns: list[str] | None) -> None:
@@ -14,7 +14,7 @@ class Fields:
         self._unseen: list[str] | None = None
 
     def pick(self, payload: bytes) -> dict[str, Any]:
-        """Raises RecordError."""
+        """Decode a payload and select the sink's columns. Raises RecordError."""
         if not isinstance(row := json.decode(payload), dict):
             raise RecordError("this sink has columns, and the value is not a JSON object")
         if self._columns is None:

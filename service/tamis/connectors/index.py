@@ -18,7 +18,7 @@ from tamis.formats.values.keys import (
 )
 
 MAX_BYTES = 512 << 20
-"""Of one lookup: its rows as JSON, plus `ROW_OVERHEAD` for each."""
+"""The size limit of one lookup: its rows as JSON, plus `ROW_OVERHEAD` for each."""
 ROW_OVERHEAD = 400
 
 
@@ -59,10 +59,14 @@ class KeyedIndex:
         name: str,
         *,
         max_bytes: int = MAX_BYTES,
-        stand_in: tuple[str, Callable[[Hashable], Any]] | None = None,
+        virtual_column: tuple[str, Callable[[Hashable], Any]] | None = None,
     ) -> None:
-        """`stand_in` is a column that a row has only for those who ask by it, and its value for a row's id."""
-        self._stand_in = stand_in
+        """Create an empty index.
+
+        `virtual_column` is a column that rows have only when it is a key of the fetch: its name, and a
+        function from a row's id to its value.
+        """
+        self._virtual_column = virtual_column
         self._name = name
         self._max_bytes = max_bytes
         self._bytes = 0
@@ -93,7 +97,7 @@ class KeyedIndex:
                 index.remove(row_id, self._completed(row_id, json.decode(payload), index.columns))
 
     def columns(self) -> Sequence[str] | None:
-        """Those of every row that was ever put."""
+        """Return the columns of every row that was ever put."""
         return list(self._columns) or None
 
     def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
@@ -115,8 +119,8 @@ class KeyedIndex:
         self._indexes.clear()
 
     def _completed(self, row_id: Hashable, row: dict[str, Any], columns: Sequence[str]) -> dict[str, Any]:
-        if self._stand_in and (name := self._stand_in[0]) in columns and name not in row:
-            return row | {name: self._stand_in[1](row_id)}
+        if self._virtual_column and (name := self._virtual_column[0]) in columns and name not in row:
+            return row | {name: self._virtual_column[1](row_id)}
         return row
 
     def _index(self, columns: tuple[str, ...]) -> _ByColumns:

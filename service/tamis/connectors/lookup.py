@@ -11,7 +11,7 @@ class Lookup(Protocol):
         """Every column that a row can have, or None if that is not known."""
 
     def respell(self, columns: Sequence[str], keys: Sequence[tuple[Any, ...]]) -> Sequence[tuple[Any, ...]]:
-        """The keys as the rows would have them, where a column's type has several spellings of one value."""
+        """Normalise the keys to the form that rows have, where a column's type has several spellings of a value."""
 
     def fetch(self, columns: Sequence[str], keys: Sequence[tuple[Any, ...]]) -> list[dict[str, Any]]:
         """The rows whose `columns` equal one of `keys`, as JSON values. The caller must not change them.

@@ -17,7 +17,7 @@ _MAX_GROUP = 130  # leaves room for the longest internal topic's suffix
 
 
 def faults(written: Dataflow, flow: Dataflow) -> Faults:
-    """`flow` is `written` with its defaults."""
+    """Yield each broken rule with its path in the document. `flow` is `written` with its defaults."""
     yield from _types(flow)
     yield from _files(flow)
     groups: dict[str | None, str] = {}
@@ -88,7 +88,7 @@ def _sources(flow: Dataflow, service: Service) -> Faults:
 
 
 def _sinks(flow: Dataflow, service: Service) -> Faults:
-    read = [flow.topics[each.id].name for each in service.topic_sources]
+    read = [flow.topics[source.id].name for source in service.topic_sources]
     for index, sink in enumerate(service.sinks):
         if isinstance(sink, TopicSinkSettings):
             topic = flow.topics[sink.id]
@@ -107,14 +107,14 @@ def _sinks(flow: Dataflow, service: Service) -> Faults:
 
 
 def _files(flow: Dataflow) -> Faults:
-    """A file run replaces its files whole, so each needs one writer, which must not be reading it."""
+    """Check that each file has one writer, which does not read it: a file run replaces its files whole."""
     written: set[str] = set()
     for name, service in flow.services.items():
-        read = {normpath(each.path) for each in service.sources if isinstance(each, FileSourceSettings)}
+        read = {normpath(source.path) for source in service.sources if isinstance(source, FileSourceSettings)}
         targets: list[tuple[Route, str]] = [
-            (("sinks", index), each.path)
-            for index, each in enumerate(service.sinks)
-            if isinstance(each, FileSinkSettings)
+            (("sinks", index), sink.path)
+            for index, sink in enumerate(service.sinks)
+            if isinstance(sink, FileSinkSettings)
         ]
         targets += [(("dead_letters",), str(service.dead_letters))] * is_path(str(service.dead_letters))
         for route, path in targets:
@@ -137,10 +137,10 @@ def _internal(flow: Dataflow, service: Service) -> Faults:
         )
     elif not letters or not (is_path(letters) or is_topic_name(letters)):
         yield ("dead_letters",), "`dead_letters` should be one topic's name, or a path"
-    elif any(flow.topics[each.id].name == letters for each in service.topic_sinks):
+    elif any(flow.topics[sink.id].name == letters for sink in service.topic_sinks):
         yield (
             ("dead_letters",),
             f"{letters} is a sink of this service, so failed records would land among the good",
         )
-    elif any(flow.topics[each.id].name == letters for each in service.topic_sources):
+    elif any(flow.topics[source.id].name == letters for source in service.topic_sources):
         yield ("dead_letters",), f"this service reads {letters}, so its failures would go round for ever"

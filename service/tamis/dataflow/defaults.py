@@ -32,20 +32,23 @@ def _service(flow: Dataflow, name: str, service: Service) -> Service:
         letters = flow.topics[letters].name
     elif letters is None:
         letters = f"{name}.dead-letters.jsonl" if service.is_bounded else f"{group}.dead-letters"
-    names = _Names(service)
+    names = _StepNamer(service)
     return service.model_copy(
         update={
-            "sources": [names.end(each) for each in service.sources],
+            "sources": [names.end(source) for source in service.sources],
             "transforms": names.chain(service.transforms),
-            "sinks": [names.end(each) for each in service.sinks],
+            "sinks": [names.end(sink) for sink in service.sinks],
             "group": group,
             "dead_letters": letters,
         }
     )
 
 
-class _Names:
-    """A step without a name gets its function's, else its operator and position. A repeat gets a number."""
+class _StepNamer:
+    """Assigns default step names.
+
+    A step without a name gets its function's, else its operator and position. A repeat gets a number.
+    """
 
     def __init__(self, service: Service) -> None:
         self.taken = Counter(step.name for step in service.steps())

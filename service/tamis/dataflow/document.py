@@ -1,4 +1,4 @@
-"""Reads a YAML 1.2 file into plain values, and remembers where each one stands."""
+"""Reads a YAML 1.2 file into plain values, and remembers each one's line and column."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,7 +16,7 @@ from tamis.formats import json
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
-"""With every alias counted as all that it stands for."""
+"""The limit on values in a file, with every alias expanded."""
 MAX_DEPTH = 64
 
 Route = tuple[str | int, ...]
@@ -27,7 +27,10 @@ _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
 
 @dataclass
 class Document:
-    """`data` may also come from code, with no file and no places."""
+    """A parsed document with the position of each value.
+
+    `data` may also come from code, with no file and no positions.
+    """
 
     data: Any
     file: str | None = None
@@ -37,7 +40,9 @@ class Document:
     unset: list[tuple[Route, Scalar, str]] = field(default_factory=list)
 
     def locate(self, steps: Sequence[str | int]) -> tuple[Route, Any]:
-        """The deepest value on a way that may have steps that are not in the document, such as a union's tag."""
+        """Follow a path to its deepest value, skipping segments that are not in the document, such as a union's
+        tag.
+        """
         route: Route = ()
         value = self.data
         for position, step in enumerate(steps):
@@ -59,7 +64,7 @@ class Document:
         return Problem(message, self.file, mark.line + 1, mark.column + 1)
 
     def problem_inside(self, route: Route, message: str, line: int, column: int) -> Problem:
-        """At a place within a scalar's text, where the file holds that text as it is."""
+        """Make a problem at a position within a scalar's text, where the file holds that text verbatim."""
         node = self.nodes[route][1] if route in self.nodes else None
         if isinstance(node, ScalarNode) and node.style in ("|", None, "'", '"'):
             wanted = (str(node.value).splitlines() or [""])[line - 1 : line]
@@ -70,7 +75,10 @@ class Document:
         return self.problem(route, message)
 
     def unset_variables(self) -> Iterator[tuple[Route, Problem]]:
-        """Ask after validation, which marks the scalars that are code."""
+        """Yield a problem for each unset variable.
+
+        Call it after validation, which marks the scalars that are code.
+        """
         for route, scalar, name in self.unset:
             if not scalar.is_code:
                 message = f"the variable {name} is not set; set it, or give a default: ${{{name}:-value}}"
@@ -78,7 +86,7 @@ class Document:
 
 
 def read_document(path: Path, variables: Mapping[str, str] | None) -> Document:
-    """Raises ConfigError. With `variables`, `${VAR}` is replaced in scalars."""
+    """Parse a YAML file. Raises ConfigError. With `variables`, `${VAR}` is replaced in scalars."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -123,6 +131,8 @@ def _syntax_problem(error: MarkedYAMLError, file: str, lines: Sequence[str]) -> 
 
 
 class _Reader:
+    """Converts YAML nodes to plain values, and records their positions and problems."""
+
     def __init__(self, document: Document, variables: Mapping[str, str] | None) -> None:
         self.document, self.variables = document, variables
         self.problems: list[Problem] = []
@@ -130,7 +140,7 @@ class _Reader:
 
     def value(self, route: Route, key: Node | None, node: Node) -> Any:
         self.document.nodes[route] = key, node
-        self._spend(route, len(route), 1)
+        self._count_values(route, len(route), 1)
         row, column = node.start_mark.line, node.start_mark.column
         start = self.document.lines[row][column : column + 80] if row < len(self.document.lines) else ""
         if not str(node.tag).startswith(_TAG) or start.startswith("! "):
@@ -149,9 +159,9 @@ class _Reader:
         own: dict[str, tuple[Node, Node]] = {}
         for key, value in node.value:
             others = value.value if isinstance(value, SequenceNode) else [value]
-            if key.tag == _TAG + "merge" and all(isinstance(each, MappingNode) for each in others):
+            if key.tag == _TAG + "merge" and all(isinstance(other, MappingNode) for other in others):
                 for other in others:
-                    self._spend(route, merges + 1, 1 + len(other.value))
+                    self._count_values(route, merges + 1, 1 + len(other.value))
                     merged = self._pairs(route, other, merges + 1) | merged
             elif isinstance(key, ScalarNode) and key.value not in own:
                 own[key.value] = key, value
@@ -163,7 +173,7 @@ class _Reader:
                 self.problems.append(Problem(message, self.document.file, mark.line + 1, mark.column + 1))
         return merged | own
 
-    def _spend(self, route: Route, depth: int, values: int) -> None:
+    def _count_values(self, route: Route, depth: int, values: int) -> None:
         self._values += values
         if depth > MAX_DEPTH or self._values > MAX_VALUES:
             limits = f"more than {MAX_VALUES:,} values, or more than {MAX_DEPTH} levels"
@@ -172,7 +182,10 @@ class _Reader:
             )
 
     def _scalar(self, route: Route, kind: str, text: str) -> Any:
-        """A number that JSON would not read, such as 007 or 1_000, stays text: nothing is lost by that."""
+        """Convert a scalar.
+
+        A number that JSON would not read, such as 007 or 1_000, stays text, which loses nothing.
+        """
         if kind == "null":
             return None
         if kind == "bool":

@@ -1,4 +1,4 @@
-"""Turns pydantic's errors into problems with a place, in the user's words."""
+"""Turns pydantic's errors into problems with a line and column, in the user's terms."""
 
 import re
 from collections.abc import Iterator
@@ -43,7 +43,10 @@ _WANTED = {
 
 
 def validate(model: type[M], document: Document, scope: Scope) -> M:
-    """Raises ConfigError with every problem, in the order of the file."""
+    """Validate a document against a model.
+
+    Raises ConfigError with every problem, in the order of the file.
+    """
     errors: list[ErrorDetails] = []
     try:
         valid = model.model_validate(document.data, context=scope)
@@ -54,14 +57,16 @@ def validate(model: type[M], document: Document, scope: Scope) -> M:
         return valid
     problems = [problem for _, problem in unset]
     problems += _problems(errors, document, scope, {route for route, _ in unset})
-    raise ConfigError(*sorted(dict.fromkeys(problems), key=lambda each: (each.line or 0, each.column or 0)))
+    raise ConfigError(
+        *sorted(dict.fromkeys(problems), key=lambda problem: (problem.line or 0, problem.column or 0))
+    )
 
 
 def _problems(
     errors: list[ErrorDetails], document: Document, scope: Scope, skip: set[Route]
 ) -> Iterator[Problem]:
     meant: set[tuple[Route, str]] = set()  # keys that are missing only because they are misspelt
-    for error in sorted(errors, key=lambda each: each["type"] == "missing"):
+    for error in sorted(errors, key=lambda error: error["type"] == "missing"):
         kind, details, name = (
             error["type"],
             error.get("ctx", {}),
@@ -85,7 +90,7 @@ def _problems(
         elif isinstance(line := getattr(cause, "line", None), int):
             yield document.problem_inside(route, str(cause), line, getattr(cause, "column", 1))
         else:
-            message = str(cause) if cause else _complaint(error, label or "the file", value)
+            message = str(cause) if cause else _message(error, label or "the file", value)
             if cause and message.startswith(("needs", "should")):
                 message = f"{label} {message}"
             yield document.problem(route, message, at_key=name == "[key]")
@@ -111,8 +116,8 @@ def _tag_problem(document: Document, route: Route, value: Any, details: dict[str
     return document.problem((*route, key), f"no {key} {details['tag']!r}{hint}")
 
 
-def _complaint(error: ErrorDetails, label: str, value: Any) -> str:
-    """It never quotes the value, which may be a secret."""
+def _message(error: ErrorDetails, label: str, value: Any) -> str:
+    """Word a validation error. It never quotes the value, which may be a secret."""
     if wanted := _WANTED.get(error["type"]):
         return f"{label} should be {wanted}"
     if error["type"] == "literal_error":

@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Project:
-    """`flow` has its defaults written in: every topic and step has a name, every service a group."""
+    """A validated dataflow with its functions and settings.
+
+    `flow` has its defaults filled in: every topic and step has a name, every service a group.
+    """
 
     flow: Dataflow
     functions: Mapping[str, Callable[..., Any]]
@@ -37,15 +40,18 @@ class Project:
         return SerdeResolver(self.flow, named_types(self.flow), self.settings)
 
     def services(self, only: str | None = None) -> dict[str, Service]:
-        """All of them, or the one that `--service` names."""
+        """Return all services, or the one that `--service` names."""
         services = self.flow.services
         if only is not None and only not in services:
             hint = suggestion(only, services) or f"; there are {', '.join(services)}"
             raise ConfigError(f"no service {only!r}{hint}")
-        return {name: each for name, each in services.items() if only in (None, name)}
+        return {name: service for name, service in services.items() if only in (None, name)}
 
     def one_service(self, name: str | None) -> str:
-        """For a command that works on one service: `--service` may be left out if there is no other."""
+        """Choose the service for a command that works on one.
+
+        `--service` may be left out if there is no other.
+        """
         services = self.services(name)
         if len(services) > 1:
             raise ConfigError(f"say which service with --service: {', '.join(services)}")
@@ -59,11 +65,13 @@ class Project:
         return (topic and topic.name) or written
 
     def is_foreign(self, topic: str) -> bool:
-        """Whether a pattern may follow it: it is not Kafka's own, nor a sink or internal topic of this dataflow."""
+        """Whether a pattern may subscribe to a topic: not Kafka's own, nor a sink or internal topic of this
+        dataflow.
+        """
         return not topic.startswith("__") and not any(
             topic == service.dead_letters
             or (topic.startswith(f"{service.group}.") and topic.endswith(INTERNAL_ENDINGS))
-            or any(self.flow.topics[each.id].matches(topic) for each in service.topic_sinks)
+            or any(self.flow.topics[sink.id].matches(topic) for sink in service.topic_sinks)
             for service in self.flow.services.values()
         )
 
@@ -72,7 +80,7 @@ INTERNAL_ENDINGS = (".dead-letters", ".marks", ".changelog", ".progress")
 
 
 def load_project(settings: Settings) -> Project:
-    """Raises ConfigError with every problem in the dataflow and its modules."""
+    """Load the dataflow and its modules. Raises ConfigError with every problem in them."""
     if settings.operators and not settings.operators.is_dir():
         raise ConfigError(f"TAMIS_OPERATORS: there is no folder {settings.operators}")
     if not settings.chain and not settings.dataflow.exists():
@@ -87,7 +95,7 @@ def load_project(settings: Settings) -> Project:
         )
         project = build_project(document, found, settings)
         if not settings.chain and (unused := {settings.input_topic, settings.output_topic} - {None}):
-            for name in unused - {each.name for each in project.flow.topics.values()}:
+            for name in unused - {topic.name for topic in project.flow.topics.values()}:
                 log.warning(
                     "topic %s is ignored: without TAMIS_CHAIN, %s names the topics", name, settings.dataflow
                 )
@@ -99,10 +107,10 @@ def load_project(settings: Settings) -> Project:
 
 
 def build_project(document: Document, found: Operators, settings: Settings) -> Project:
-    """Raises ConfigError."""
+    """Validate a document and fill in its defaults. Raises ConfigError."""
     data = document.data if isinstance(document.data, dict) else {}
     context, topics, lookups, types = (
-        each if isinstance(each := data.get(name), dict) else {}
+        section if isinstance(section := data.get(name), dict) else {}
         for name in ("context", "topics", "lookups", "types")
     )
     secrets.remember_named(context)
@@ -119,9 +127,9 @@ def build_project(document: Document, found: Operators, settings: Settings) -> P
 
 
 def _plain(value: Any) -> Any:
-    """Without the subclass of `str` that marks a replaced variable."""
+    """Copy a value without the subclass of `str` that marks a substituted variable."""
     if isinstance(value, dict):
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _plain(item) for name, item in value.items()}
     return (
         list(map(_plain, value))
         if isinstance(value, list)
@@ -133,7 +141,7 @@ def _plain(value: Any) -> Any:
 
 def _chain(settings: Settings, found: Operators) -> Document:
     source, sink = str(settings.input_topic), str(settings.output_topic)
-    kinds = {name: facts.kind for name, each in found.functions.items() if (facts := facts_of(each))}
+    kinds = {name: facts.kind for name, function in found.functions.items() if (facts := facts_of(function))}
     names = [name.strip() for name in str(settings.chain).split(",") if name.strip()]
     problems = [
         f"{variable}: {name!r} cannot name a topic: use letters, digits, `.`, `_` and `-`"

@@ -8,17 +8,19 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 def json_schema() -> dict[str, Any]:
-    """The model's own, widened to the short forms that its validators accept."""
+    """Return the model's JSON Schema, widened to the short forms that its validators accept."""
     schema = Dataflow.model_json_schema(union_format="any_of")
     definitions = schema["$defs"]
     for name, definition in definitions.items():
         properties = definition.get("properties", {})
         if "operator" in properties:
             definition["required"] = ["operator", *definition.get("required", [])]
-        for key, each in properties.items():
-            if key not in ("operator", "type") and "$ref" not in each:
-                shown = {part: each.pop(part) for part in ("description", "default", "title") if part in each}
-                properties[key] = {"anyOf": [each, _VARIABLE, *_also(name, key)], **shown}
+        for key, field in properties.items():
+            if key not in ("operator", "type") and "$ref" not in field:
+                shown = {
+                    part: field.pop(part) for part in ("description", "default", "title") if part in field
+                }
+                properties[key] = {"anyOf": [field, _VARIABLE, *_also(name, key)], **shown}
     definitions["Topic"] = {"anyOf": [definitions["Topic"], {"type": "null"}]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
 

@@ -20,17 +20,17 @@ if TYPE_CHECKING:
 
 
 def named_types(flow: Dataflow) -> dict[str, Type]:
-    """`types`, and the nested ones that have a `type-name`. Raises ValueError."""
+    """Collect `types`, and the nested types that have a `type-name`. Raises ValueError."""
     named = dict(flow.types)
     parts = [
         part for topic in flow.topics.values() for part in (topic.schema_.key, topic.schema_.value) if part
     ]
-    for each in (nested for declared in (*flow.types.values(), *parts) for nested in declared.walk()):
-        if each.type_name:
-            bare = Type.model_construct(**{name: getattr(each, name) for name in _STRUCTURE})
-            first = named.setdefault(each.type_name, bare)
+    for type_ in (nested for declared in (*flow.types.values(), *parts) for nested in declared.walk()):
+        if type_.type_name:
+            bare = Type.model_construct(**{name: getattr(type_, name) for name in _STRUCTURE})
+            first = named.setdefault(type_.type_name, bare)
             if any(getattr(first, name) != getattr(bare, name) for name in _STRUCTURE):
-                raise ValueError(f"the name {each.type_name} is given to two different types")
+                raise ValueError(f"the name {type_.type_name} is given to two different types")
     return named
 
 
@@ -38,7 +38,9 @@ _STRUCTURE = ("type", "properties", "items", "variants", "value", "tagging")
 
 
 class SerdeResolver:
-    """A declared converter or type decides. Where there is none, the steps' annotations do."""
+    """Resolves the converters of sources and sinks: from a declared converter or type, else from the steps'
+    annotations.
+    """
 
     def __init__(self, flow: Dataflow, types: Mapping[str, Type], settings: Settings | None = None) -> None:
         self._registry_url = settings.schema_registry_url if settings else None
@@ -46,14 +48,14 @@ class SerdeResolver:
         self.flow, self.shapes = flow, Shapes(types, rust_names=flow.api_version == "0.5.0")
 
     def key(self, topic: str) -> Converter | None:
-        """None if the topic says nothing of its keys. Raises ValueError."""
+        """Return a topic's key converter, or None if it declares none. Raises ValueError."""
         part = self.flow.topics[topic].schema_.key
         if part and part.converter == "avro":
             return self._avro(topic, part, "key")
         return self._declared(part, part.converter or "raw") if part else None
 
     def declared_value(self, topic: str) -> Converter | None:
-        """None if the steps decide. Raises ValueError."""
+        """Return a topic's value converter, or None if the steps decide. Raises ValueError."""
         part = self.flow.topics[topic].schema_.value
         name = (part and part.converter) or self.flow.config.converter
         return self._avro(topic, part, "value") if name == "avro" else self._declared(part, name)
@@ -64,7 +66,7 @@ class SerdeResolver:
         if part and part.type:
             raise ValueError("the converter `avro` takes its schema from the registry; remove `type`")
         sinks = (sink for service in self.flow.services.values() for sink in service.topic_sinks)
-        if not subject and any(each.id == topic for each in sinks):
+        if not subject and any(sink.id == topic for sink in sinks):
             raise ValueError("to write Avro to a `pattern` of topics, name their `subject`")
         from tamis.formats.avro.client import Client
         from tamis.formats.avro.converter import Avro
@@ -76,7 +78,7 @@ class SerdeResolver:
         return Avro(self._registry, subject)
 
     def require_registry(self, service: Service) -> None:
-        """Raises ConfigError now, not at the first record, if the service has Avro topics and no registry."""
+        """Raise ConfigError now, not at the first record, if the service has Avro topics and no registry."""
         for end in [*service.topic_sources, *service.topic_sinks]:
             self.key(end.id)
             self.declared_value(end.id)
@@ -113,7 +115,7 @@ class SerdeResolver:
             return TEXT if sink.is_text else JSON
         if declared := self.declared_value(sink.id):
             return declared
-        from_raw = any(self.source(service, each) in (TEXT, BYTES) for each in service.sources)
+        from_raw = any(self.source(service, source) in (TEXT, BYTES) for source in service.sources)
         is_text = self._is_raw(sink.id) or _last_gives(service, sink) or self._read_as_text(sink.id)
         return BYTES if from_raw or is_text else JSON
 

@@ -40,7 +40,7 @@ def _quiet(options: Any) -> Any:
 TopicName = Annotated[str, AfterValidator(_topic_name)]
 _ConfigValue = Annotated[
     str,
-    BeforeValidator(lambda each: str(each).lower() if type(each) is bool else each),
+    BeforeValidator(lambda value: str(value).lower() if type(value) is bool else value),
     PythonType("str | int"),
 ]
 

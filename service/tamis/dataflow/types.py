@@ -48,14 +48,14 @@ class Type(Model):
 
     def walk(self) -> Iterator["Type"]:
         yield self
-        for each in (
+        for nested in (
             *(self.properties or {}).values(),
             *(self.variants or {}).values(),
             self.items,
             self.value,
         ):
-            if each:
-                yield from each.walk()
+            if nested:
+                yield from nested.walk()
 
 
 def nested_names(data: Any) -> Iterator[str]:
@@ -63,19 +63,22 @@ def nested_names(data: Any) -> Iterator[str]:
     if isinstance(data, dict):
         if isinstance(name := data.get("type-name"), str):
             yield name
-        for each in data.values():
-            yield from nested_names(each)
+        for child in data.values():
+            yield from nested_names(child)
 
 
 @dataclass(frozen=True)
 class Shapes:
-    """With `rust_names` (apiVersion 0.5.0) a field `image-url` is `image_url`, and a variant `red` is `Red`."""
+    """Converts type declarations to shapes.
+
+    With `rust_names` (apiVersion 0.5.0) a field `image-url` is `image_url`, and a variant `red` is `Red`.
+    """
 
     named: Mapping[str, Type]
     rust_names: bool
 
     def of(self, declared: Type, within: tuple[str, ...] = ()) -> shapes.Shape:
-        """Raises ValueError."""
+        """Return a declared type's shape. Raises ValueError."""
         shape = self._required(declared, within)
         return shapes.Optional(shape) if declared.optional else shape
 
@@ -86,11 +89,13 @@ class Shapes:
         if name in within:
             raise ValueError(f"the type {name} contains itself")
         if declared.properties is not None:
-            return shapes.Fields(tuple(self._property(*each, within) for each in declared.properties.items()))
+            return shapes.Fields(tuple(self._property(*prop, within) for prop in declared.properties.items()))
         if declared.variants is not None:
             variants = {
-                self._variant_name(name, each): self.of(each, within) if each and each.type else None
-                for name, each in declared.variants.items()
+                self._variant_name(name, variant): self.of(variant, within)
+                if variant and variant.type
+                else None
+                for name, variant in declared.variants.items()
             }
             return shapes.Variants(variants, tagged=declared.tagging != "untagged")
         if declared.items:
@@ -106,7 +111,7 @@ class Shapes:
     def _property(self, name: str, declared: Type, within: tuple[str, ...]) -> shapes.Property:
         name = name.replace("-", "_") if self.rust_names else name
         read_as, written_as = (
-            each.rename if each else name for each in (declared.deserialize, declared.serialize)
+            side.rename if side else name for side in (declared.deserialize, declared.serialize)
         )
         return shapes.Property(name, read_as, written_as, self.of(declared, within))
 

@@ -30,14 +30,17 @@ from tamis.topology.graph import SourceNode
 from tamis.topology.planner import plan
 
 
-class _StandIn(KeyedIndex):
-    """A case's rows, as a lookup and as its declaration. A row's `$key` is what a topic's record has as its key."""
+class _CaseLookup(KeyedIndex):
+    """A lookup over a case's rows, which also serves as its declaration.
+
+    A row's `$key` is the key of a topic's record.
+    """
 
     def __init__(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
         keys: dict[Hashable, Any] = {number: row.get("$key") for number, row in enumerate(rows)}
-        super().__init__(name, stand_in=(OWN_KEY, keys.get))
+        super().__init__(name, virtual_column=(OWN_KEY, keys.get))
         for number, row in enumerate(rows):
-            self.put(number, json.encode({name: each for name, each in row.items() if name != "$key"}))
+            self.put(number, json.encode({name: value for name, value in row.items() if name != "$key"}))
 
     def open(self, home: Path) -> Self:
         return self
@@ -52,12 +55,12 @@ def _with_lookups(project: Project, case: Case) -> Project:
         name = step.traits.lookup or ""
         if isinstance(declared.get(name), TopicLookupSettings) and name not in case.lookups:
             raise ConfigError(f"a test has no topics, so the case needs `lookups: {{{name}: [ROW, ...]}}`")
-    own = {name: _StandIn(name, rows) for name, rows in case.lookups.items()}
+    own = {name: _CaseLookup(name, rows) for name, rows in case.lookups.items()}
     return replace(project, flow=project.flow.model_copy(update={"lookups": declared | own}))
 
 
 def run_case(project: Project, case: Case) -> list[str]:
-    """Lines that say what is wrong; none if the case passes. Its state and resources are its own."""
+    """Run a case with fresh state and resources, and return lines that say what is wrong: none if it passes."""
     tracer, now = Tracer(), now_ms() if case.now is None else case.now
     try:
         resources = offline_resources(_with_lookups(project, case))
@@ -74,17 +77,19 @@ def run_case(project: Project, case: Case) -> list[str]:
 
 
 def _send(driver: TestDriver, given: Sequence[Given], now: int) -> Outcome:
-    """One at a time, so that the outcome cannot depend on how batches fall."""
-    ways, outcome = [driver.source(each.source) for each in given], Outcome()
-    driver.partitions.update(tp for _, tp in ways)
-    for offset, (record, (node, tp)) in enumerate(zip(given, ways)):
+    """Send the records one at a time, so that the outcome cannot depend on batch boundaries."""
+    sources, outcome = [driver.source(record.source) for record in given], Outcome()
+    driver.partitions.update(tp for _, tp in sources)
+    for offset, (record, (node, tp)) in enumerate(zip(given, sources)):
         outcome.add(driver.send_written(node, tp, [_message(record, node, offset, now)]))
     return outcome.add(driver.finish())
 
 
 def _message(record: Given, node: SourceNode, offset: int, now: int) -> PlainMessage:
     pairs = [
-        (name, each) for name, all in record.headers.items() for each in (all if type(all) is list else [all])
+        (name, value)
+        for name, all in record.headers.items()
+        for value in (all if type(all) is list else [all])
     ]
     try:
         value = _encoded(record.value, node.converter) if record.raw is None else BYTES.encode(record.raw)
@@ -105,7 +110,7 @@ def _sink_faults(case: Case, results: Sequence[Result], project: Project) -> Ite
     got: dict[str, list[Record[Any]]] = {name: [] for name in case.expect}
     for result in results:
         names = result.names(project.flow.topics)
-        for name in [each for each in names if each in case.expect] or names[:1]:
+        for name in [candidate for candidate in names if candidate in case.expect] or names[:1]:
             got.setdefault(name, []).append(result.record)
     for name, records in got.items():
         if name not in case.expect:
@@ -117,28 +122,31 @@ def _sink_faults(case: Case, results: Sequence[Result], project: Project) -> Ite
 
 
 def _compared(wanted: Sequence[Written], got: Sequence[Record[Any]]) -> Iterator[str]:
-    """Where the counts differ, one record that is missing must not make all the later ones look wrong."""
+    """Describe how a sink's records differ from the expected ones.
+
+    Where the counts differ, one record that is missing must not make all the later ones look wrong.
+    """
     pairs = list(zip(wanted, got))
     if len(wanted) == len(got):
         if any(_changes(*pair) for pair in pairs) and not any(_unmatched(wanted, got)):
             yield "the same records came in another order"
             return
         for number, pair in enumerate(pairs, 1):
-            yield from (f"record {number}: {_mismatch(each)}" for each in _changes(*pair))
+            yield from (f"record {number}: {_mismatch(change)}" for change in _changes(*pair))
         return
     missing, extra = _unmatched(wanted, got)
-    yield from (f"missing: {shown(_value_of(each))}" for each in missing)
-    yield from (f"not expected: {shown_record(each)}" for each in extra)
+    yield from (f"missing: {shown(_value_of(expected))}" for expected in missing)
+    yield from (f"not expected: {shown_record(record)}" for record in extra)
 
 
 def _unmatched(
     wanted: Sequence[Written], got: Sequence[Record[Any]]
 ) -> tuple[list[Written], list[Record[Any]]]:
     missing, extra = [], list(got)
-    for each in wanted:
-        match = next((index for index, record in enumerate(extra) if not _changes(each, record)), None)
+    for expected in wanted:
+        match = next((index for index, record in enumerate(extra) if not _changes(expected, record)), None)
         if match is None:
-            missing.append(each)
+            missing.append(expected)
         else:
             del extra[match]
     return missing, extra
@@ -158,7 +166,7 @@ def _changes(wanted: Written, got: Record[Any]) -> list[Change]:
     if "key" in named:
         changes += differences(wanted.key, _like(wanted.key, got.key), "key")
     if "headers" in named:
-        headers = {name: _header(each) for name, each in wanted.headers.items()}
+        headers = {name: _header(value) for name, value in wanted.headers.items()}
         changes += differences(headers, header_texts(got.headers), "headers")
     if wanted.timestamp is not None:
         changes += differences(wanted.timestamp, got.timestamp, "timestamp")
@@ -166,7 +174,7 @@ def _changes(wanted: Written, got: Record[Any]) -> list[Change]:
 
 
 def _like(wanted: Any, got: Any) -> Any:
-    """Raw text is read as JSON if that is what the case expects."""
+    """Parse raw text as JSON, if that is what the case expects."""
     if isinstance(got, RawText) and not isinstance(wanted, str):
         with suppress(RecordError):
             return json.decode(got.encode())
@@ -189,27 +197,30 @@ def _mismatch(change: Change) -> str:
 def _failure_faults(
     case: Case, failures: Sequence[DeadLetter], driver: TestDriver, *, always: bool
 ) -> list[str]:
-    """A filter that edits, or a service that stops, fails the case whatever `dead_letters` says."""
-    dead = sum(driver.on_error[each.step] == "dead-letter" for each in failures)
+    """Describe unexpected failures.
+
+    A filter that edits, or a service that stops, fails the case whatever `dead_letters` says.
+    """
+    dead = sum(driver.on_error[failure.step] == "dead-letter" for failure in failures)
     lines = [] if dead == case.dead_letters else [f"dead letters: expected {case.dead_letters}, got {dead}"]
-    if any(driver.on_error[each.step] == "stop" for each in failures):
+    if any(driver.on_error[failure.step] == "stop" for failure in failures):
         lines.append("the service would stop, as `on_error` says")
-    if lines or always or any(each.error == EDITED for each in failures):
+    if lines or always or any(failure.error == EDITED for failure in failures):
         lines += first_lines(
             [
-                f"{each.step} failed on {_origin(each.message.offset)}"
-                + (f" at {each.raised_at}" if each.raised_at else "")
-                + f": {each.error}"
-                for each in failures
+                f"{failure.step} failed on {_origin(failure.message.offset)}"
+                + (f" at {failure.raised_at}" if failure.raised_at else "")
+                + f": {failure.error}"
+                for failure in failures
             ]
         )
     return lines
 
 
 def _drops(events: Sequence[Event]) -> Iterator[str]:
-    for each in events:
-        if isinstance(each, Passage) and not each.outputs and not each.is_held:
-            yield f"{each.stage.name} dropped {_origin(each.record.offset)}: {each.why()}"
+    for event in events:
+        if isinstance(event, Passage) and not event.outputs and not event.is_held:
+            yield f"{event.stage.name} dropped {_origin(event.record.offset)}: {event.why()}"
 
 
 def _origin(offset: int) -> str:

@@ -1,4 +1,4 @@
-"""`dataflow.test.yaml`, as its user wrote it."""
+"""The model and the checks of `dataflow.test.yaml`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -53,9 +53,9 @@ def _marked(record: Any) -> Any:
 
 
 def _in_order(given: Any) -> Any:
-    """`{SOURCE: [...]}` is short for a `$source` on each record."""
-    if isinstance(given, dict) and given and all(isinstance(each, list) for each in given.values()):
-        return [{"$source": name, **_marked(each)} for name, records in given.items() for each in records]
+    """Expand `{SOURCE: [...]}`, which is short for a `$source` on each record."""
+    if isinstance(given, dict) and given and all(isinstance(records, list) for records in given.values()):
+        return [{"$source": name, **_marked(record)} for name, records in given.items() for record in records]
     return given
 
 
@@ -83,15 +83,15 @@ class Cases(Model):
 
 
 def read_cases(path: Path, project: Project) -> tuple[list[Case], Document]:
-    """Each case has its `service`. Raises ConfigError with every problem."""
+    """Read and check the cases, and fill in each one's `service`. Raises ConfigError with every problem."""
     document = read_document(path, None)
     cases = validate(Cases, document, Scope()).cases
     problems = []
     for index, case in enumerate(cases):
         by_source = isinstance(document.data["cases"][index]["given"], dict)
         for route, message, kind in _faults(case, project, by_source):
-            tp = document.locate(("cases", index, *route))[0]
-            problems.append(document.problem(tp, message, at_key=kind == "key"))
+            located = document.locate(("cases", index, *route))[0]
+            problems.append(document.problem(located, message, at_key=kind == "key"))
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     only = next(iter(project.flow.services))
@@ -127,10 +127,10 @@ def _unknown(name: str, kind: str, service: Service, project: Project) -> str | 
     ends = service.sources if kind == "source" else service.sinks
     labels = list(dict.fromkeys(end.label for end in ends))
     topics = [
-        project.flow.topics[each.id]
-        for each in ends
-        if isinstance(each, TopicSourceSettings | TopicSinkSettings)
+        project.flow.topics[end.id]
+        for end in ends
+        if isinstance(end, TopicSourceSettings | TopicSinkSettings)
     ]
-    if name in labels or any(each.matches(name) for each in topics):
+    if name in labels or any(topic.matches(name) for topic in topics):
         return None
     return f"the service has no {kind} {name!r}{suggestion(name, labels) or '; it has ' + ', '.join(labels)}"

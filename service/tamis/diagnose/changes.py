@@ -14,12 +14,14 @@ from tamis.secrets import scrub
 
 ABSENT: Any = object()
 MAX_SHOWN = 400
-"""Characters of one value."""
+"""The most characters shown of one value."""
 MAX_CHANGES = 12
-"""Lines for one record."""
+"""The most lines shown for one record."""
 
 
 class Change(NamedTuple):
+    """One difference between two values, at a path."""
+
     path: str
     old: Any
     new: Any
@@ -33,7 +35,10 @@ class Change(NamedTuple):
 
 
 def differences(old: Any, new: Any, path: str = "$") -> Iterator[Change]:
-    """As in JSON, the order of fields means nothing, 1 is 1.0, and true is not 1."""
+    """Yield the differences between two values.
+
+    As in JSON, the order of fields means nothing, 1 is 1.0, and true is not 1.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
             step = f".{name}" if name.isidentifier() else f"[{_written(name)}]"
@@ -62,7 +67,7 @@ def record_changes(old: Record[Any], new: Record[Any]) -> list[Change]:
 
 
 def header_texts(headers: Headers) -> dict[str, Any]:
-    """A name that is repeated has a list."""
+    """Decode headers into a dict. A repeated name has a list."""
     found: dict[str, list[Any]] = {}
     for name, value in headers:
         found.setdefault(name, []).append(None if value is None else KEY.decode(value))
@@ -75,7 +80,7 @@ def first_lines(lines: Sequence[object]) -> list[str]:
 
 
 def shown(value: Any) -> str:
-    """Secrets are masked before the text is cut, which could leave half of one."""
+    """Format a value for display. Secrets are masked before truncation, which could leave half of one."""
     if value is TOMBSTONE:
         return "a tombstone"
     text = scrub(_written(value))
@@ -89,7 +94,7 @@ def shown_record(record: Record[Any]) -> str:
 
 def _written(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_written(name)}: {_written(each)}" for name, each in value.items()) + "}"
+        return "{" + ", ".join(f"{_written(name)}: {_written(item)}" for name, item in value.items()) + "}"
     if isinstance(value, list):
         return f"[{', '.join(map(_written, value))}]"
     if isinstance(value, ExactFloat):
@@ -99,6 +104,6 @@ def _written(value: Any) -> str:
     return json.dumps(value) if isinstance(value, int | float | None) else repr(value)
 
 
-def harmless(line: str) -> str:
-    """For a terminal or a CI log: one line, with no secret and nothing that a terminal obeys."""
+def sanitized(line: str) -> str:
+    """Make a line safe for a terminal or a CI log: no secret, line break or control character."""
     return printable(scrub(line)).encode(errors="backslashreplace").decode()

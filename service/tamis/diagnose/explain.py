@@ -1,4 +1,4 @@
-"""`tamis explain`: the story of each record, step by step."""
+"""`tamis explain`: traces each record through the steps."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -17,21 +17,23 @@ from tamis.testing.results import Result, read
 from tamis.topology.graph import SourceNode
 from tamis.topology.planner import plan
 
-_FATES = {
+_ON_ERROR_TEXTS = {
     "dead-letter": "it becomes a dead letter",
     "skip": "it is skipped (`on_error: skip`)",
     "stop": "the service stops here (`on_error: stop`)",
 }
 
 
-class _Row(NamedTuple):
+class _ReportRow(NamedTuple):
+    """One row of the output: a step or sink, what it did, and details."""
+
     label: str
     verdict: str
     details: Sequence[str] = ()
 
 
 class Explainer:
-    """Gives lines of text. The records share one scratch state, which starts empty."""
+    """Traces records through a service, as lines of text. They share one state, which starts empty."""
 
     def __init__(self, resources: Resources, service: str) -> None:
         self._tracer = Tracer()
@@ -43,24 +45,27 @@ class Explainer:
         }
 
     def line(self, node: SourceNode, tp: TopicPartition, message: PlainMessage) -> list[str]:
-        """A record that the user wrote. Its offset is its line's number."""
+        """Explain a record from standard input. Its offset is its line's number."""
         title = f"line {message.offset}: {_shown_input(node, message)}"
-        return [title, *self._story(lambda: self.driver.send_written(node, tp, [message]))]
+        return [title, *self._trace(lambda: self.driver.send_written(node, tp, [message]))]
 
     def stored(self, tp: TopicPartition, message: Message) -> list[str]:
         node = self.driver.source_of(tp.topic)
         assert node
         title = f"{tp}:{message.offset}: {_shown_input(node, message)}"
-        return [title, *self._story(lambda: self.driver.send(node, tp, [message]))]
+        return [title, *self._trace(lambda: self.driver.send(node, tp, [message]))]
 
     def end(self) -> list[str]:
-        """What still comes out of state, if anything."""
+        """Explain what state emits at the end of the input, if anything."""
         self.driver.finish()
         rows = [row for event in self._tracer.take() for row in self._rows(event)]
         return ["at the end, from open windows and held records:", *_table(rows)] if rows else []
 
-    def _story(self, send: Callable[[], Outcome]) -> list[str]:
-        """A reason is found by evaluating again, which must meet the same clock and dice."""
+    def _trace(self, send: Callable[[], Outcome]) -> list[str]:
+        """Send a record and describe each step.
+
+        A reason is found by evaluating again, which must see the same time and randomness.
+        """
         now, seed = now_ms(), random.getrandbits(64)
         try:
             with frozen(now, seed):
@@ -70,25 +75,25 @@ class Explainer:
         with frozen(now, seed):
             events = self._tracer.take()
             lines = _table([row for event in events for row in self._rows(event)])
-        is_held = any(isinstance(each, Passage) and each.is_held for each in events)
+        is_held = any(isinstance(event, Passage) and event.is_held for event in events)
         return lines if outcome.results else [*lines, f"  it reaches no sink{' yet' * is_held}"]
 
-    def _rows(self, event: Event) -> Iterator[_Row]:
+    def _rows(self, event: Event) -> Iterator[_ReportRow]:
         if isinstance(event, Result):
             record = event.record
             headers = [f"headers: {shown(header_texts(record.headers))}"] if record.headers else []
-            yield _Row(f"=> {event.target}", shown_record(record), headers)
+            yield _ReportRow(f"=> {event.target}", shown_record(record), headers)
         elif isinstance(event, TombstonesDropped):
-            yield _Row(self._label(event.step), f"dropped the tombstone: {self._no_tombstones()}")
+            yield _ReportRow(self._label(event.step), f"dropped the tombstone: {self._no_tombstones()}")
         elif isinstance(event, Failed):
             which = f" on {shown(event.record.value)}" if event.record else ""
             where = f" at {event.raised_at}" if event.raised_at else ""
-            fate = _FATES[self.driver.on_error[event.step]]
-            yield _Row(self._label(event.step), f"failed{which}{where}: {event.error}", [fate])
+            consequence = _ON_ERROR_TEXTS[self.driver.on_error[event.step]]
+            yield _ReportRow(self._label(event.step), f"failed{which}{where}: {event.error}", [consequence])
         else:
             verdict, details = _verdict(event)
             which = f"{shown(event.record.value)} " if event.among_others else ""
-            yield _Row(self._label(event.stage.name), which + verdict, first_lines(details))
+            yield _ReportRow(self._label(event.stage.name), which + verdict, first_lines(details))
 
     def _label(self, step: str) -> str:
         return f"{step} (for {self._sinks[step]})" if step in self._sinks else step
@@ -114,12 +119,12 @@ def _verdict(passage: Passage) -> tuple[str, Sequence[object]]:
     return "changed nothing" if traits.changes_value else "passed", []
 
 
-def _table(rows: Sequence[_Row]) -> list[str]:
+def _table(rows: Sequence[_ReportRow]) -> list[str]:
     width = max((len(row.label) for row in rows), default=0)
     return [
         f"  {label:<{width}}  {text}"
         for row in rows
-        for label, text in [(row.label, row.verdict), *(("", f"  {each}") for each in row.details)]
+        for label, text in [(row.label, row.verdict), *(("", f"  {detail}") for detail in row.details)]
     ]
 
 

@@ -20,15 +20,17 @@ from tamis.topics.contract import Span
 from tamis.topics.embedded.store import FILE_NAME
 
 
-class Input(NamedTuple):
+class InputRecord(NamedTuple):
+    """A record read from a topic, or a row read from a file or table."""
+
     tp: TopicPartition
     message: Message
     fault: str = ""
     """Why a file's row could not be read."""
 
 
-class Live:
-    """The real topics, for a thread that blocks."""
+class TopicReader:
+    """Blocking, read-only access to the broker's topics."""
 
     def __init__(self, settings: Settings) -> None:
         if not settings.brokers and settings.embedded and not (settings.data_folder / FILE_NAME).exists():
@@ -42,7 +44,7 @@ class Live:
         self._connection.close()
 
     def resources(self, project: Project, service: str) -> Resources:
-        """It knows the limits of the sinks that exist."""
+        """Build a service's resources, with the size limits of the sink topics that exist."""
         settings = project.settings.model_copy(update={"create_topics": False})
         topic_manager = self._connection.topic_manager(replace(project, settings=settings))
         for sink in project.flow.services[service].topic_sinks:
@@ -53,12 +55,12 @@ class Live:
     def names(self) -> set[str]:
         return self._call(self._broker.names())
 
-    def latest(self, topics: set[str], count: int) -> list[Input]:
+    def latest(self, topics: set[str], count: int) -> list[InputRecord]:
         """The newest records of these topics together, oldest first."""
         spans: dict[TopicPartition, Span] = {}
         for name in sorted(topics):
             spans |= self._call(self._broker.spans(name))
-        return [Input(*each) for each in self._call(last_records(self._broker, spans, count))]
+        return [InputRecord(*record) for record in self._call(last_records(self._broker, spans, count))]
 
     def at(self, tp: TopicPartition, offset: int) -> Message:
         if tp.topic not in (names := self.names()):
@@ -83,19 +85,21 @@ class Live:
 
 
 def reads(project: Project, service: Service, topic: str) -> bool:
-    declared = (project.flow.topics[each.id] for each in service.topic_sources)
-    return any(each.matches(topic) and (each.name or project.is_foreign(topic)) for each in declared)
+    declared = (project.flow.topics[source.id] for source in service.topic_sources)
+    return any(entry.matches(topic) and (entry.name or project.is_foreign(topic)) for entry in declared)
 
 
 def has_topic_lookup(project: Project, service: Service) -> bool:
-    return any(isinstance(each, TopicLookupSettings) for each in _lookups(project, service))
+    return any(isinstance(lookup, TopicLookupSettings) for lookup in _lookups(project, service))
 
 
 def functions_in(project: Project, service: Service) -> list[str]:
     """The user's functions that the service would call."""
     steps = [step.traits.function for step in service.steps()]
     lookups = [
-        each.uses.name for each in _lookups(project, service) if isinstance(each, FunctionLookupSettings)
+        lookup.uses.name
+        for lookup in _lookups(project, service)
+        if isinstance(lookup, FunctionLookupSettings)
     ]
     return list(dict.fromkeys(name for name in (*steps, *lookups) if name is not None))
 
@@ -104,10 +108,12 @@ def _lookups(project: Project, service: Service) -> list[LookupSettings]:
     return [project.flow.lookups[name] for step in service.steps() if (name := step.traits.lookup)]
 
 
-def last_rows(source: SourceSettings, home: Path, tp: TopicPartition, count: int, now: int) -> list[Input]:
+def last_rows(
+    source: SourceSettings, home: Path, tp: TopicPartition, count: int, now: int
+) -> list[InputRecord]:
     found: deque[tuple[int, bytes, str]] = deque(maxlen=count)
     with closing(source.open(home)) as reader:
         for rows in reader.batches():
             good = zip(rows.numbers[-count:], rows.payloads[-count:], [""] * len(rows.payloads))
             found += sorted([*good, *rows.faults])
-    return [Input(tp, PlainMessage(None, row, [], now, number), fault) for number, row, fault in found]
+    return [InputRecord(tp, PlainMessage(None, row, [], now, number), fault) for number, row, fault in found]

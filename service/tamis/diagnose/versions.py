@@ -8,8 +8,8 @@ from typing import Any
 from tamis.connectors.topic import TopicSourceSettings
 from tamis.dataflow.model import Service
 from tamis.dataflow.project import Project, load_project
-from tamis.diagnose.diff import Fates, compare, rehearse, report
-from tamis.diagnose.live import Input, Live, functions_in, has_topic_lookup, last_rows, reads
+from tamis.diagnose.diff import RecordOutcomes, compare, dry_run, report
+from tamis.diagnose.live import InputRecord, TopicReader, functions_in, has_topic_lookup, last_rows, reads
 from tamis.durations import now_ms
 from tamis.errors import ConfigError
 from tamis.records import TopicPartition
@@ -18,8 +18,11 @@ from tamis.testing.driver import offline_resources
 from tamis.topology.planner import end_names
 
 
-class Versions(ExitStack):
-    """The records are those of the old version's topics and folder, wherever the new one's file lies."""
+class DataflowDiff(ExitStack):
+    """Compares two versions of a dataflow.
+
+    The records are those of the old version's topics and folder, wherever the new one's file lies.
+    """
 
     def __init__(self, settings: Settings, other: Path) -> None:
         super().__init__()
@@ -31,20 +34,25 @@ class Versions(ExitStack):
         self.new = load_project(settings.model_copy(update=changes))
         self._loaded = self.old = load_project(settings)
         self._now = now_ms()
-        self._opened: Live | None = None
-        self._rows: dict[str, list[Input]] = {}
+        self._opened: TopicReader | None = None
+        self._rows: dict[str, list[InputRecord]] = {}
 
     def lines(
         self, only: str | None, *, last: int, examples: int, allow: Callable[[list[str]], None]
     ) -> Iterator[str]:
-        """`allow` hears of the functions that are about to get records from a topic, and raises to refuse."""
+        """Yield the report.
+
+        `allow` is called with the functions that are about to get records from a topic, and raises to refuse.
+        """
         old, new = self.old.services(only), self.new.services(only)
         common = [name for name in old if name in new]
         if not common:
             raise ConfigError(
                 f"the dataflows have no service in common: {', '.join(old)} against {', '.join(new)}"
             )
-        services = [(each, each.flow.services[name]) for each in (self.old, self.new) for name in common]
+        services = [
+            (project, project.flow.services[name]) for project in (self.old, self.new) for name in common
+        ]
         allow([name for pair in services if not pair[1].is_bounded for name in functions_in(*pair)])
         for name in common:
             yield from self._service(name, last, examples)
@@ -53,50 +61,59 @@ class Versions(ExitStack):
 
     def _service(self, name: str, last: int, examples: int) -> Iterator[str]:
         olds, news = self._inputs(name, last)
-        inputs = {(each.tp, each.message.offset) for each in (*olds, *news)}
+        inputs = {(record.tp, record.message.offset) for record in (*olds, *news)}
         if not inputs:
             yield f"{name}: its sources have no records, so nothing was compared"
             return
         sources = ", ".join(sorted({tp.topic for tp, _ in inputs}))
         yield f"{name}: the last {len(inputs):,} record{'s' * (len(inputs) > 1)} of {sources}"
-        old, new = self._fates(self.old, name, olds), self._fates(self.new, name, news)
+        old, new = self._outcomes(self.old, name, olds), self._outcomes(self.new, name, news)
         found = compare(old, new)
         if found.differences and functions_in(self.old, self.old.flow.services[name]):
-            found = compare(old, new, self._fates(self.old, name, olds))
+            found = compare(old, new, self._outcomes(self.old, name, olds))
         yield from report(found, examples)
 
-    def _fates(self, project: Project, name: str, inputs: list[Input]) -> Fates:
-        """Both versions' modules go by the same names, so each run gets its own afresh."""
+    def _outcomes(self, project: Project, name: str, inputs: list[InputRecord]) -> RecordOutcomes:
+        """Run one version.
+
+        Both versions' modules have the same names, so they are reloaded when the version changes.
+        """
         service = project.flow.services[name]
         if project is not self._loaded and functions_in(project, service):
             project = self._loaded = load_project(project.settings)
         on_topics = not service.is_bounded or has_topic_lookup(project, service)
-        resources = self._live().resources(project, name) if on_topics else offline_resources(project)
-        return rehearse(resources, name, inputs, self._now)
+        resources = self._topic_reader().resources(project, name) if on_topics else offline_resources(project)
+        return dry_run(resources, name, inputs, self._now)
 
-    def _live(self) -> Live:
-        self._opened = self._opened or self.enter_context(closing(Live(self.old.settings)))
+    def _topic_reader(self) -> TopicReader:
+        self._opened = self._opened or self.enter_context(closing(TopicReader(self.old.settings)))
         return self._opened
 
-    def _inputs(self, name: str, last: int) -> list[list[Input]]:
-        """For each version, what it would read. A topic that only one of them reads is a difference too."""
-        versions = [(each, each.flow.services[name]) for each in (self.old, self.new)]
-        names = set() if all(service.is_bounded for _, service in versions) else self._live().names()
+    def _inputs(self, name: str, last: int) -> list[list[InputRecord]]:
+        """Return the records that each version would read.
+
+        A topic that only one of them reads is a difference too.
+        """
+        versions = [(project, project.flow.services[name]) for project in (self.old, self.new)]
+        names = set() if all(service.is_bounded for _, service in versions) else self._topic_reader().names()
         read = [{topic for topic in names if reads(*version, topic)} for version in versions]
-        latest = self._live().latest(read[0] | read[1], last) if names else []
+        latest = self._topic_reader().latest(read[0] | read[1], last) if names else []
         return [
-            [*(each for each in latest if each.tp.topic in topics), *self._file_rows(service, last)]
+            [*(record for record in latest if record.tp.topic in topics), *self._file_rows(service, last)]
             for topics, (_, service) in zip(read, versions)
         ]
 
-    def _file_rows(self, service: Service, last: int) -> Iterator[Input]:
-        """Sources that are set alike are read once, as a table may change and standard input ends."""
+    def _file_rows(self, service: Service, last: int) -> Iterator[InputRecord]:
+        """Yield the last rows of the file and SQL sources.
+
+        Sources with equal settings are read once, as a table may change and standard input ends.
+        """
         for label, source in zip(end_names(service)[0], service.sources):
             if not isinstance(source, TopicSourceSettings):
-                settings: dict[str, Any] = {name: each for name, each in source if name != "transforms"}
+                settings: dict[str, Any] = {name: value for name, value in source if name != "transforms"}
                 is_stream = source.is_standard_stream
                 if (key := f"{label} {settings}") not in self._rows:
-                    if is_stream and any(each.startswith(f"{label} ") for each in self._rows):
+                    if is_stream and any(known.startswith(f"{label} ") for known in self._rows):
                         raise ConfigError("the versions read standard input in different ways; use a file")
                     tp = TopicPartition(label.removeprefix("source:"), 0)
                     self._rows[key] = last_rows(source, self.old.settings.home, tp, last, self._now)

@@ -1,4 +1,4 @@
-"""`Flow.apply`: Python values through a service on scratch state."""
+"""`Flow.apply`: runs Python values through a service, with temporary state."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -24,7 +24,9 @@ _CHUNK = 5000
 
 
 @dataclass
-class Application:
+class ApplyRun:
+    """One call of `Flow.apply`, with its options."""
+
     project: Project
     metadata: bool
     service: str | None = None
@@ -32,7 +34,7 @@ class Application:
     sink: str | None = None
     on_failure: Callable[[Failure], object] | None = None
 
-    def of(self, records: Iterable[Any]) -> list[Any]:
+    def run(self, records: Iterable[Any]) -> list[Any]:
         if isinstance(records, str | bytes | Mapping):
             raise TypeError(f"apply() takes a list of records, not one {type(records).__name__}")
         if self.service is None and len(services := self.project.services()) > 1:
@@ -43,13 +45,13 @@ class Application:
         with TestDriver(topology, resources) as driver:
             for found, failed in self._outcomes(driver, given):
                 kept += [
-                    each
-                    for each in found
-                    if self.sink is None or self.sink in each.names(self.project.flow.topics)
+                    result
+                    for result in found
+                    if self.sink is None or self.sink in result.names(self.project.flow.topics)
                 ]
                 for failure in sorted(failed, key=_position):
                     if (policy := driver.on_error[failure.step]) == "stop":
-                        earlier = [each for each in kept if each.record.offset < _position(failure)]
+                        earlier = [result for result in kept if result.record.offset < _position(failure)]
                         raise FailedRecords([*failures, failure], list(map(self._result, earlier)))
                     if policy == "dead-letter":
                         (self.on_failure or failures.append)(failure)
@@ -74,35 +76,35 @@ class Application:
 
     def _outcomes(self, driver: TestDriver, given: list[Any]) -> Iterator[tuple[list[Result], list[Failure]]]:
         node, tp = driver.source(self.source)
-        is_open = node.settings.label == INPUT
+        is_untyped = node.settings.label == INPUT
 
         numbered, now = enumerate(given), now_ms()
         while chunk := list(islice(numbered, _CHUNK)):
             messages, unfit = [], []
             for index, record in chunk:
                 try:
-                    messages.append(_message(record, index, now, node, is_open))
+                    messages.append(_message(record, index, now, node, is_untyped))
                 except RecordError as error:
                     unfit.append(Failure(index, record, node.name, str(error)))
-            reader = KEPT.reader_of([each.value for each in messages]) if is_open else node.converter
+            reader = KEPT.reader_of([message.value for message in messages]) if is_untyped else node.converter
             outcome = driver.send_written(replace(node, converter=reader), tp, messages, as_one_batch=False)
-            yield outcome.results, unfit + [_failure(each, given) for each in outcome.failures]
+            yield outcome.results, unfit + [_failure(letter, given) for letter in outcome.failures]
         outcome = driver.finish()
-        yield outcome.results, [_failure(each, given) for each in outcome.failures]
+        yield outcome.results, [_failure(letter, given) for letter in outcome.failures]
 
     def _result(self, result: Result) -> Any:
         record = result.record
-        value, key = (str(each) if type(each) is RawText else each for each in (record.value, record.key))
+        value, key = (str(part) if type(part) is RawText else part for part in (record.value, record.key))
         return record.replace(value=value, key=key) if self.metadata else value
 
 
-def _message(given: Any, index: int, now: int, node: SourceNode, is_open: bool) -> PlainMessage:
-    """`is_open`: no source says what form the values have."""
+def _message(given: Any, index: int, now: int, node: SourceNode, is_untyped: bool) -> PlainMessage:
+    """Encode a given record. `is_untyped` means that no source declares the values' format."""
     record = given if isinstance(given, Record) else Record(given)
     if record.value is TOMBSTONE:
         value = None
     else:
-        value = KEPT.encode(record.value) if is_open else written(record.value, node.converter)
+        value = KEPT.encode(record.value) if is_untyped else written(record.value, node.converter)
     key = None if record.key is None else written(record.key, node.keys)
     return PlainMessage(
         key, value, new_headers(record.headers), new_timestamp(record.timestamp or now), index

@@ -1,19 +1,28 @@
-"""`tamis.Flow`."""
+"""`tamis.Flow`: the builder of dataflows in Python."""
 
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, TypedDict, Unpack, overload
 
 from tamis.errors import ConfigError
 from tamis.flow import options
-from tamis.flow.failures import Applying
+from tamis.flow.failures import Failure
 from tamis.flow.steps import Steps
 from tamis.records import Record
 
 Data = dict[str, Any]
 _UNNAMED = "main"
 _TYPE_OF = {"path": "file", "url": "sql", "uses": "function"}
+
+
+class ApplyOptions(TypedDict, total=False):
+    """The keyword arguments of `Flow.apply`."""
+
+    service: str
+    source: str
+    sink: str
+    on_failure: Callable[[Failure], object]
 
 
 class Flow(Steps):
@@ -64,7 +73,7 @@ class Flow(Steps):
     def lookup(self, name: str, /, **settings: Unpack[options.Lookup]) -> Self:
         """Declare the right side of a join: a `path`, a `url`, a function in `uses`, or a topic's `id`."""
         lookup = _typed(_given(settings))
-        return self._knowing(lookup)._with("lookups", {name: lookup})
+        return self._with_topic_of(lookup)._with("lookups", {name: lookup})
 
     def resource(self, function: Callable[..., Any], /) -> Self:
         """Add a `@tamis.resource`. Those in the module of a step's function are found without this."""
@@ -76,7 +85,7 @@ class Flow(Steps):
         """With a name, start another service, to which the next calls add. Without, change this one's settings."""
         flow = copy.copy(self)
         if name is not None:
-            services = {known: each for known, each in self._data["services"].items() if each}
+            services = {known: service for known, service in self._data["services"].items() if service}
             if name in services:
                 raise ConfigError(f"this flow has a service {name} already")
             flow._data = self._data | {"services": services | {name: {}}}
@@ -101,21 +110,21 @@ class Flow(Steps):
         from tamis.flow.loading import project_of
         from tamis.settings import load_settings
 
-        project_of(self._data, self._resources, load_settings(), stand_ins=True)
+        project_of(self._data, self._resources, load_settings(), placeholders=True)
         return self
 
     @overload
     def apply(
-        self, records: Iterable[Any], *, metadata: Literal[True], **choices: Unpack[Applying]
+        self, records: Iterable[Any], *, metadata: Literal[True], **choices: Unpack[ApplyOptions]
     ) -> list[Record[Any]]: ...
 
     @overload
     def apply(
-        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[Applying]
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[ApplyOptions]
     ) -> list[Any]: ...
 
     def apply(
-        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[Applying]
+        self, records: Iterable[Any], *, metadata: bool = False, **choices: Unpack[ApplyOptions]
     ) -> list[Any]:
         """Send values, or `tamis.Record`s, through the steps in this process, and give what comes out.
 
@@ -123,12 +132,12 @@ class Flow(Steps):
         With `metadata` the results are `tamis.Record`s. If records fail this raises `FailedRecords`, unless
         `on_failure` takes each of them, or `on_error` says to skip them.
         """
-        from tamis.flow.applying import Application
+        from tamis.flow.applying import ApplyRun
         from tamis.flow.loading import project_of
         from tamis.settings import load_settings
 
-        project = project_of(self._data, self._resources, load_settings(), stand_ins=True)
-        return Application(project, metadata, **choices).of(records)
+        project = project_of(self._data, self._resources, load_settings(), placeholders=True)
+        return ApplyRun(project, metadata, **choices).run(records)
 
     def run(
         self,
@@ -146,7 +155,7 @@ class Flow(Steps):
         from tamis.launch import Options, launch
 
         chosen = Options(service, until_idle, reset_state, ui, max_dead_letters=max_dead_letters, again=again)
-        launch(project_of(self._data, self._resources, settings_of(settings), stand_ins=False), chosen)
+        launch(project_of(self._data, self._resources, settings_of(settings), placeholders=False), chosen)
 
     def _step(self, settings: Mapping[str, Any]) -> Self:
         flow = self._appended("transforms", _given(settings))
@@ -159,10 +168,10 @@ class Flow(Steps):
             if own != Flow()._data or steps._resources or steps._current.keys() - {"transforms"}:
                 raise ConfigError("`transforms` takes a flow of steps alone; say the rest on the outer flow")
             settings["transforms"] = steps._current.get("transforms", [])
-        return self._knowing(end := _typed(settings))._appended(side, end)
+        return self._with_topic_of(end := _typed(settings))._appended(side, end)
 
-    def _knowing(self, end: Data) -> Self:
-        """A topic that is only named needs no declaration."""
+    def _with_topic_of(self, end: Data) -> Self:
+        """Declare the topic that a source, sink or lookup names, if it is not declared yet."""
         is_new = isinstance(end.get("id"), str) and end["id"] not in self._data["topics"]
         return self.topic(end["id"]) if is_new else self
 
@@ -188,16 +197,16 @@ def _typed(end: Data) -> Data:
 
 
 def _given(settings: Mapping[str, Any]) -> Data:
-    """None stands for a setting that is not given."""
+    """Copy the settings, without those that are None."""
     return {
-        name: os.fspath(each) if isinstance(each, os.PathLike) else _copied(each)
-        for name, each in settings.items()
-        if each is not None
+        name: os.fspath(value) if isinstance(value, os.PathLike) else _copied(value)
+        for name, value in settings.items()
+        if value is not None
     }
 
 
 def _copied(value: Any) -> Any:
-    """So that a flow does not change when the caller's list or dict does."""
+    """Copy nested lists and dicts, so that a flow does not change when the caller's do."""
     if isinstance(value, Mapping):
-        return {name: _copied(each) for name, each in value.items()}
+        return {name: _copied(item) for name, item in value.items()}
     return list(map(_copied, value)) if type(value) in (list, tuple) else value

@@ -1,18 +1,20 @@
-"""What `Flow.apply` says of records that fail."""
+"""The failures that `Flow.apply` reports."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 from tamis.errors import TamisError
 
 
 @dataclass(frozen=True)
 class Failure:
+    """A record that failed in a step."""
+
     index: int | None
-    """Of the record in the input. None for an aggregate's result."""
+    """The record's index in the input. None for an aggregate's result."""
     record: Any
-    """As it was given, or that result."""
+    """The record as it was given, or the aggregate's result."""
     step: str
     error: str
 
@@ -21,17 +23,8 @@ class Failure:
         return f"{self.step} failed on {which}: {self.error}"
 
 
-class Applying(TypedDict, total=False):
-    """The keyword arguments of `Flow.apply`."""
-
-    service: str
-    source: str
-    sink: str
-    on_failure: Callable[[Failure], object]
-
-
 class FailedRecords(TamisError):
-    """`results` holds what the other records gave."""
+    """Raised by `Flow.apply` when records fail. `results` holds what the other records gave."""
 
     def __init__(self, failures: Sequence[Failure], results: list[Any]) -> None:
         more = f" (and {len(failures) - 1:,} more)" if len(failures) > 1 else ""

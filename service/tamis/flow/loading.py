@@ -1,4 +1,4 @@
-"""From what a `Flow` has gathered to a project."""
+"""Builds a project from a `Flow`'s declarations."""
 
 import hashlib
 import inspect
@@ -17,8 +17,8 @@ from tamis.settings import Settings, load_settings
 from tamis.topics.rules import is_topic_name
 
 INPUT, OUTPUT = "(records)", "(results)"
-"""What stands in for a source and a sink where `apply` finds none. As a file does, that source ends."""
-_STAND_INS = {
+"""The placeholder source and sink for a flow that has none. That source is bounded, as a file is."""
+_PLACEHOLDERS = {
     "sources": [{"type": "file", "path": INPUT, "format": "jsonl"}],
     "sinks": [{"type": "topic", "id": OUTPUT}],
 }
@@ -26,7 +26,7 @@ _LONGEST_GROUP = 100
 
 
 def settings_of(given: Mapping[str, Any]) -> Settings:
-    """For serving. It sets up logging, unless the program has done so."""
+    """Load the settings for `Flow.run`, and set up logging unless the program has done so."""
     for name in given.keys() - Settings.model_fields.keys():
         raise ConfigError(f"no setting {name!r}{suggestion(name, Settings.model_fields)}")
     settings = load_settings(**given)
@@ -41,12 +41,16 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
 
 
 def project_of(
-    data: dict[str, Any], resources: Mapping[str, Callable[..., Any]], settings: Settings, *, stand_ins: bool
+    data: dict[str, Any],
+    resources: Mapping[str, Callable[..., Any]],
+    settings: Settings,
+    *,
+    placeholders: bool,
 ) -> Project:
-    """Raises ConfigError."""
-    ends, topics = (_STAND_INS, {OUTPUT: {"name": "tamis.results"}}) if stand_ins else ({}, {})
+    """Validate a flow's declarations into a project. Raises ConfigError."""
+    ends, topics = (_PLACEHOLDERS, {OUTPUT: {"name": "tamis.results"}}) if placeholders else ({}, {})
     services = {
-        name: ends | ({} if "name" in data["meta"] else _own_group(service)) | service
+        name: ends | ({} if "name" in data["meta"] else _default_group(service)) | service
         for name, service in data["services"].items()
     }
     found = _functions(list(_uses(data)), resources, settings)
@@ -56,10 +60,13 @@ def project_of(
     return build_project(Document(data | own), found, settings)
 
 
-def _own_group(service: Mapping[str, Any]) -> dict[str, str]:
-    """Two programs whose flows have no name must not share one group, and each get half of the records."""
+def _default_group(service: Mapping[str, Any]) -> dict[str, str]:
+    """Derive a consumer group from the sources and sinks.
+
+    Two programs whose flows have no name must not share one group, and each get half of the records.
+    """
     ends = [*service.get("sources", ()), *service.get("sinks", ())]
-    labels = [str(each.get("id") or each.get("path") or each.get("table") or "query") for each in ends]
+    labels = [str(end.get("id") or end.get("path") or end.get("table") or "query") for end in ends]
     group = ".".join(["tamis", *labels])
     if len(group) > _LONGEST_GROUP or not is_topic_name(group):
         group = f"tamis.{hashlib.sha256(os.fsencode(group)).hexdigest()[:16]}"
@@ -67,7 +74,7 @@ def _own_group(service: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _uses(data: Mapping[str, Any]) -> Iterator[Any]:
-    yield from (each["uses"] for each in data["lookups"].values() if "uses" in each)
+    yield from (lookup["uses"] for lookup in data["lookups"].values() if "uses" in lookup)
     for service in data["services"].values():
         for part in (service, *service.get("sources", ()), *service.get("sinks", ())):
             steps = part.get("transforms")
@@ -77,14 +84,14 @@ def _uses(data: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _functions(uses: list[Any], resources: Mapping[str, Callable[..., Any]], settings: Settings) -> Operators:
-    """`operators/` is loaded only for a step that names its function."""
-    named = any(isinstance(each, str) for each in uses)
+    """Collect the functions and resources. `operators/` is loaded only if a function is given by name."""
+    named = any(isinstance(used, str) for used in uses)
     found = load_operators(settings.operators_folder) if named else Operators()
-    for name in (name for name, each in resources.items() if not _is_resource(each)):
+    for name in (name for name, resource in resources.items() if not _is_resource(resource)):
         raise ConfigError(f"{name} needs the decorator @tamis.resource")
     for function in [*uses, *resources.values()]:
         names = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
-        found.functions |= {name: each for name, each in names.items() if _is_resource(each)}
+        found.functions |= {name: value for name, value in names.items() if _is_resource(value)}
     found.functions |= resources
     return found
 

@@ -20,17 +20,17 @@ def open_lookup(
     if isinstance(declared, FunctionLookupSettings):
         return LookupFunction(declared.uses, declared.calling, declared.columns)
     if isinstance(declared, TopicLookupSettings):
-        from tamis.runtime.topic_lookup import FollowedTopic
+        from tamis.runtime.topic_lookup import TopicLookup
 
         # A service that never ends can start on a topic that fills later. A file run cannot.
-        if topic_manager and not all(each.is_bounded for each in project.flow.services.values()):
+        if topic_manager and not all(service.is_bounded for service in project.flow.services.values()):
             topic_manager.blocking(topic_manager.source(project.flow.topics[declared.id]))
-        return SharedLookup(FollowedTopic(project, declared.id))
+        return SharedLookup(TopicLookup(project, declared.id))
     return SharedLookup(declared.open(project.settings.home))
 
 
 class SharedLookup:
-    """A `RightSide` that a worker's services take turns at."""
+    """A `RightSide` that a worker's services share under a lock."""
 
     def __init__(self, lookup: Lookup) -> None:
         self._lookup, self._lock = lookup, threading.Lock()

@@ -19,15 +19,16 @@ from tamis.topics.contract import Chunk
 
 log = logging.getLogger(__name__)
 OWN_KEY = "key"
-"""In `on`: the record's key, unless its value has a field of this name."""
+"""The column name in `on` for the record's key, unless its value has a field of this name."""
 _NEW_PARTITION_SECONDS = 30
 
 
-class FollowedTopic:
-    """It reads on a loop of its own, so that decoding a large topic never holds up a heartbeat.
+class TopicLookup:
+    """A lookup that materialises a topic in memory and keeps consuming it.
 
-    A record without a key replaces nothing, and is a row of its own. After an outage the topic is loaded
-    afresh, as it may have been deleted or compacted meanwhile, and until then joins wait.
+    It runs on its own event loop, so that decoding a large topic never delays a heartbeat. A record without a
+    key replaces nothing, and is a row of its own. After an outage the topic is reloaded, as it may have been
+    deleted or compacted meanwhile, and until then joins wait.
     """
 
     def __init__(self, project: Project, id: str) -> None:
@@ -75,40 +76,43 @@ class FollowedTopic:
         return await self._load()
 
     async def _load(self) -> dict[TopicPartition, int]:
-        """Gives the offsets at which to go on."""
+        """Load the topic into a new index, and return the offsets to continue from."""
         broker = self._connection.broker
         spans = await broker.spans(self._name, settled=True)
-        at, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
+        offsets, ends = ({tp: span[side] for tp, span in spans.items()} for side in (0, 1))
         with self._lock:
-            self._index = KeyedIndex(f"topic {self._name}", stand_in=(OWN_KEY, self._own_key))
-        async with aclosing(broker.read(at, ends)) as chunks:
+            self._index = KeyedIndex(f"topic {self._name}", virtual_column=(OWN_KEY, self._own_key))
+        async with aclosing(broker.read(offsets, ends)) as chunks:
             async for chunk in chunks:
                 self._apply(chunk)
         return ends
 
-    async def _follow(self, at: dict[TopicPartition, int]) -> None:
+    async def _follow(self, offsets: dict[TopicPartition, int]) -> None:
         while True:
             try:
                 if self._outage:
-                    at, self._outage = await self._load(), None
+                    offsets, self._outage = await self._load(), None
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_NEW_PARTITION_SECONDS):
-                        await self._read_on(at)
+                        await self._consume(offsets)
             except Unavailable as outage:
                 self._outage = f"the lookup's topic {self._name}: {outage}"
                 await asyncio.sleep(1)
 
-    async def _read_on(self, at: dict[TopicPartition, int]) -> None:
+    async def _consume(self, offsets: dict[TopicPartition, int]) -> None:
         broker = self._connection.broker
         for tp, span in (await broker.spans(self._name)).items():
-            at.setdefault(tp, span.start)
-        async with aclosing(broker.read(dict(at))) as chunks:
+            offsets.setdefault(tp, span.start)
+        async with aclosing(broker.read(dict(offsets))) as chunks:
             async for chunk in chunks:
                 self._apply(chunk)
-                at[chunk.tp] = chunk.next_offset
+                offsets[chunk.tp] = chunk.next_offset
 
     def _apply(self, chunk: Chunk) -> None:
-        """A value that cannot be read leaves its key without a row, rather than with an outdated one."""
+        """Apply a chunk to the index.
+
+        An undecodable value leaves its key without a row, rather than with a stale one.
+        """
         with self._lock:
             for message in chunk.messages:
                 row_id = (chunk.tp, message.offset) if message.key is None else bytes(message.key)

@@ -16,7 +16,7 @@ from tamis.steps.stateful.windows import FixedWindows, Sessions, Timing, Unwindo
 from tamis.steps.traits import StateTraits, Traits
 
 MAX_OVERLAP = 1000
-"""Sliding windows that one record may belong to."""
+"""The most sliding windows that one record may belong to."""
 Length = Annotated[Duration, Field(ge=0.001, le=1e10)]
 
 
@@ -53,7 +53,7 @@ class Window(Model):
     @model_validator(mode="before")
     @classmethod
     def _sdf_form(cls, data: Any) -> Any:
-        """SDF writes `tumbling: {duration: 1m}`."""
+        """Accept SDF's form, `tumbling: {duration: 1m}`."""
         if (
             isinstance(data, dict)
             and isinstance(inner := data.get("tumbling"), dict)

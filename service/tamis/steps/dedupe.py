@@ -1,7 +1,7 @@
 """The `dedupe` operator.
 
 A key's state is the list of its periods, in MessagePack and in order of time: the time of the period's first
-record, when it is forgotten, and the record that is held for it, if any. There are several only where records
+record, when it expires, and the record that is held for it, if any. There are several only where records
 come out of order, or one partition is far behind another.
 """
 
@@ -35,7 +35,7 @@ from tamis.steps.traits import StateTraits, Traits
 _NULL = b"null"
 _PERIOD_BYTES = 30
 _SWEEPS = 16
-"""How often in one period forgotten keys are removed. Many at once cost far less than each at its own time."""
+"""How often per period expired keys are removed. Many at once cost far less than each at its own time."""
 
 
 class Dedupe(Operator):
@@ -82,10 +82,12 @@ class Dedupe(Operator):
         return Traits(changes_value=False, holds_back_records=self.holds, state=state)
 
     def build(self, ctx: OperatorContext) -> Step:
-        return (_Holding if self.holds else _First)(self, ctx)
+        return (_KeepBest if self.holds else _KeepFirst)(self, ctx)
 
 
-class _Held(msgspec.Struct, array_like=True, gc=False):
+class _HeldRecord(msgspec.Struct, array_like=True, gc=False):
+    """A record kept in state until its period ends."""
+
     order: str
     topic: str
     partition: int
@@ -99,7 +101,7 @@ class _Held(msgspec.Struct, array_like=True, gc=False):
     @property
     def size(self) -> int:
         texts = (self.value, self.key, self.key_json, self.topic, self.order, *chain(*self.headers))
-        return sum(len(each or "") + 5 for each in texts) + _PERIOD_BYTES
+        return sum(len(part or "") + 5 for part in texts) + _PERIOD_BYTES
 
     def emitted(self) -> tuple[TopicPartition, Message]:
         headers = [(name.decode(errors="surrogateescape"), value) for name, value in self.headers]
@@ -109,24 +111,29 @@ class _Held(msgspec.Struct, array_like=True, gc=False):
         return TopicPartition(self.topic, self.partition), message
 
 
-Periods = list[tuple[int, int, _Held | None]]
+Periods = list[tuple[int, int, _HeldRecord | None]]
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Periods).decode
 
 
 class _Dedupe(KeyedStep):
+    """The base of the dedupe steps: reads keys and times, and keeps each key's periods."""
+
     def __init__(self, operator: Dedupe, ctx: OperatorContext) -> None:
         super().__init__(ctx, operator.time, idle=min(60.0, operator.within or 60.0))
         self.operator = operator
         self.within = round(operator.within * 1000) if operator.within else 2 * FOREVER
-        self.life = 2 * FOREVER if self.bounded else self.within
+        self.ttl = 2 * FOREVER if self.bounded else self.within
         self.grain = 1 if operator.holds or self.bounded else max(1, self.within // _SWEEPS)
         self.holds_ms = min(self.within, FOREVER)
         given = [operator.key, operator.time if operator.within else None, operator.order_by]
-        self.columns = Columns([each for each in given if each], ctx.context)
+        self.columns = Columns([expression for expression in given if expression], ctx.context)
 
     def read(self, batch: Batch) -> list[Sequence[Any]]:
-        """Keys, times and, with `order_by`, orders. A record with no key needs neither of the others."""
+        """Return the keys, the times and, with `order_by`, the orders.
+
+        A record with no key needs neither of the others.
+        """
         keys, *others = self.columns.of(batch)
         checks: list[Check] = [key_check(keys), ([0] * len(keys), None)]
         if self.operator.within and keys:
@@ -141,11 +148,17 @@ class _Dedupe(KeyedStep):
         return prepared(batch, checks)
 
     def stream_times(self, store: StateStore, tp: TopicPartition, times: Sequence[int]) -> Sequence[int]:
-        """A file may be in any order, so nothing in it is forgotten before its end."""
+        """Return the stream time at each record.
+
+        A file may be in any order, so nothing in it expires before its end.
+        """
         return [-FOREVER] * len(times) if self.bounded else store.advance(tp, times)
 
     def find(self, periods: Periods, time: int, stream_time: int) -> int | None:
-        """The period that a record belongs to. Its own partition's clock says which are forgotten."""
+        """Find the period that a record belongs to.
+
+        Its own partition's stream time says which have expired.
+        """
         index = bisect.bisect_right(periods, time - self.within, key=itemgetter(0))
         while index < len(periods) and periods[index][0] < time + self.within:
             if stream_time < periods[index][1]:
@@ -153,16 +166,16 @@ class _Dedupe(KeyedStep):
             index += 1
         return None
 
-    def open(self, periods: Periods, time: int, stream_time: int, held: _Held | None) -> None:
-        """Raises RecordError."""
-        self.check_room(periods, held, None)
-        bisect.insort(periods, (time, stream_time + self.life, held), key=itemgetter(0))
+    def open(self, periods: Periods, time: int, stream_time: int, held: _HeldRecord | None) -> None:
+        """Add a period. Raises RecordError."""
+        self.check_size(periods, held, None)
+        bisect.insort(periods, (time, stream_time + self.ttl, held), key=itemgetter(0))
 
-    def check_room(self, periods: Periods, new: _Held | None, old: _Held | None) -> None:
-        """All of a key's periods make one record of the changelog."""
+    def check_size(self, periods: Periods, new: _HeldRecord | None, old: _HeldRecord | None) -> None:
+        """Check the size of a key's periods, which all make one record of the changelog."""
         if not self.bounded:
-            held = [new, *(each for _, _, each in periods if each is not old)] if new else []
-            check_entry(_PERIOD_BYTES * len(periods) + sum(each.size for each in held if each))
+            held = [new, *(other for _, _, other in periods if other is not old)] if new else []
+            check_entry(_PERIOD_BYTES * len(periods) + sum(record.size for record in held if record))
 
     def stored(self, periods: Periods) -> bytes | None:
         if not periods:
@@ -172,17 +185,17 @@ class _Dedupe(KeyedStep):
 
     def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
         changes: dict[bytes, bytes | None] = dict.fromkeys(keys)
-        held: list[_Held] = []
+        held: list[_HeldRecord] = []
         for key, value in zip(keys, watermark.store.get_many(keys)):
             assert value
             periods = _unpack(value[TIMER_SIZE:])
             if len(periods) == 1 and periods[0][2] is None:
                 continue
-            changes[key] = self.stored([each for each in periods if each[1] > until])
+            changes[key] = self.stored([period for period in periods if period[1] > until])
             held += [record for _, end, record in periods if record and end <= until]
         watermark.store.put_many(changes)
-        held.sort(key=lambda each: (each.topic, each.partition, each.offset))
-        return [each.emitted() for each in held]
+        held.sort(key=lambda record: (record.topic, record.partition, record.offset))
+        return [record.emitted() for record in held]
 
     def why(self, record: Record[Any]) -> str:
         key = self.operator.key.text.strip()
@@ -195,7 +208,9 @@ def _exact(number: int | float) -> Any:
     return number if isinstance(number, int) else exact_number(number)
 
 
-class _First(_Dedupe):
+class _KeepFirst(_Dedupe):
+    """Passes the first record of each key and period at once, and drops the rest."""
+
     def process(self, batch: Batch) -> None:
         keys, times = self.read(batch)
         mask: list[bool] = []
@@ -203,24 +218,24 @@ class _First(_Dedupe):
         for tp, span in by_partition(batch.partitions()):
             store = self.state.store(tp)
             stream_times = self.stream_times(store, tp, times[span])
-            passes, failed = self._sift(store, keys[span], times[span], stream_times)
+            passes, failed = self._first_occurrences(store, keys[span], times[span], stream_times)
             failures |= {span.start + position: error for position, error in failed.items()}
             mask += passes
         batch.fail(failures)
-        batch.keep([each for index, each in enumerate(mask) if index not in failures] if failures else mask)
+        batch.keep([keep for index, keep in enumerate(mask) if index not in failures] if failures else mask)
 
-    def _sift(
+    def _first_occurrences(
         self, store: StateStore, keys: Sequence[bytes], times: Sequence[int], stream_times: Sequence[int]
     ) -> tuple[list[bool], Failures]:
         opened: dict[bytes, Periods] = {}
         several: dict[bytes, Periods] = {}  # these take long to unpack
         failures: Failures = {}
-        mask, stored, within, alone = [], store.get, self.within, self.state.partitioned
+        mask, stored, within, partitioned = [], store.get, self.within, self.state.partitioned
         for key, time, stream_time in zip(keys, times, stream_times):
             if (periods := opened.get(key) or several.get(key)) is None:
                 if (value := stored(key)) is None:
                     if key != _NULL:
-                        opened[key] = [(time, stream_time + self.life, None)]
+                        opened[key] = [(time, stream_time + self.ttl, None)]
                     mask.append(True)
                     continue
                 if len(periods := _unpack(value[TIMER_SIZE:])) > 1:
@@ -228,8 +243,10 @@ class _First(_Dedupe):
             start, end, _ = periods[-1]  # nearly always the only one
             if stream_time < end and -within < time - start < within:
                 mask.append(False)
-            elif alone and stream_time >= end and len(periods) == 1:  # no slower partition can still need it
-                opened[key] = [(time, stream_time + self.life, None)]
+            elif (
+                partitioned and stream_time >= end and len(periods) == 1
+            ):  # no slower partition can still need it
+                opened[key] = [(time, stream_time + self.ttl, None)]
                 mask.append(True)
             elif self.find(periods, time, stream_time) is not None:
                 mask.append(False)
@@ -244,7 +261,9 @@ class _First(_Dedupe):
         return mask, failures
 
 
-class _Holding(_Dedupe):
+class _KeepBest(_Dedupe):
+    """Holds the best record of each key and period, and emits it when the period ends."""
+
     def process(self, batch: Batch) -> None:
         batch.freeze()
         if not KEPT.takes_as_is(batch.converter):
@@ -270,23 +289,23 @@ class _Holding(_Dedupe):
             store.put_many({key: self.stored(periods) for key, periods in touched.items()})
         batch.notes["held"] = opened
         batch.fail(failures)
-        batch.keep([each for index, each in enumerate(passes) if index not in failures])
+        batch.keep([keep for index, keep in enumerate(passes) if index not in failures])
 
-    def _offer(self, periods: Periods, time: int, stream_time: int, held: _Held) -> bool:
-        """Whether the record opens a period. If not, it or the one that was held is dropped."""
+    def _offer(self, periods: Periods, time: int, stream_time: int, held: _HeldRecord) -> bool:
+        """Add a record, and return whether it opens a period. If not, it or the held one is dropped."""
         if (index := self.find(periods, time, stream_time)) is None:
             self.open(periods, time, stream_time, held)
             return True
         start, end, old = periods[index]
         if old and (Decimal(held.order) >= Decimal(old.order)) == (self.operator.keep == "latest"):
-            self.check_room(periods, held, old)
+            self.check_size(periods, held, old)
             periods[index] = start, end, held
         return False
 
 
-def _hold(tp: TopicPartition, message: Message, payload: bytes, order: Any) -> _Held:
+def _hold(tp: TopicPartition, message: Message, payload: bytes, order: Any) -> _HeldRecord:
     headers = [(name.encode(errors="surrogateescape"), value) for name, value in message.headers]
     key = None if message.key is None else bytes(message.key)
-    return _Held(
+    return _HeldRecord(
         str(order), *tp, message.offset, message.timestamp, key, key_json(message.key), headers, payload
     )

@@ -11,7 +11,10 @@ from tamis.steps.base import Step
 
 
 class NamedField:
-    """The name as it stands comes first, since a CSV's column may well be called `No. of items`."""
+    """A field given by name or path.
+
+    The literal name is tried first, since a CSV's column may well be called `No. of items`.
+    """
 
     def __init__(self, name: str) -> None:
         self.name, self.seen = name, False
@@ -41,7 +44,10 @@ class NamedField:
 
 
 def _holds(value: Any, step: str | int) -> bool:
-    """A field in another letter case is an error: taken for missing, it would pass unseen."""
+    """Whether a value has this field or index.
+
+    A field in another letter case is an error: treated as missing, it would go unnoticed.
+    """
     if isinstance(step, int):
         return type(value) is list and -len(value) <= step < len(value)
     if type(value) is not dict:
@@ -56,11 +62,13 @@ def _holds(value: Any, step: str | int) -> bool:
 
 
 class FieldStep(Step):
+    """A step that works on named fields."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self.fields = list(map(NamedField, names))
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
-        """A field that no record had may be misspelt."""
+        """Report the fields that no record had, which may be misspelt."""
         if counts.get("in", 0) <= counts.get("failed", 0):
             return []
         return [f"no record had the field {field.name!r}" for field in self.fields if not field.seen]

@@ -17,7 +17,7 @@ from tamis.formats.values.keys import TooManyMatches
 from tamis.records import PlainMessage, Record
 from tamis.steps.base import Example, Operator, OperatorContext, Step
 from tamis.steps.fields import FieldStep
-from tamis.steps.joining.finder import Finder
+from tamis.steps.joining.finder import RowFetcher
 from tamis.steps.joining.sides import Answer, Row
 from tamis.steps.traits import Traits
 
@@ -75,17 +75,19 @@ class Join(Operator):
         return Traits(multiplies=adds, changes_value=adds, lookup=self.lookup, has_maskable_errors=True)
 
     def build(self, ctx: OperatorContext) -> Step:
-        return (_Adding if self.adds_columns else _Sifting)(self, ctx)
+        return (_EnrichJoin if self.adds_columns else _FilterJoin)(self, ctx)
 
 
 class _Join(FieldStep):
+    """The base of the join steps: reads the keys and fetches their rows."""
+
     def __init__(self, operator: Join, ctx: OperatorContext) -> None:
         super().__init__(operator.on)
         self.operator = operator
-        self.finder = Finder(operator.lookup, list(operator.on.values()), operator.cache, ctx)
+        self.fetcher = RowFetcher(operator.lookup, list(operator.on.values()), operator.cache, ctx)
 
     def answers(self, batch: Batch) -> Sequence[Answer]:
-        """One for each record that is left in the batch."""
+        """Fetch the rows, or the error, for each record that is left in the batch."""
         values = batch.plain_values()
         try:
             columns = [list(map(itemgetter(field.name), values)) for field in self.fields]
@@ -94,7 +96,7 @@ class _Join(FieldStep):
         except (KeyError, TypeError):
             keys = batch.try_map(lambda value: [field.get(value) for field in self.fields], values)
             columns = list(map(list, zip(*keys)))
-        return self.finder.answers(batch, columns) if len(batch) else []
+        return self.fetcher.answers(batch, columns) if len(batch) else []
 
     def why(self, record: Record[Any]) -> str:
         on, lookup = self.operator.on, self.operator.lookup
@@ -105,14 +107,18 @@ class _Join(FieldStep):
         return f"{lookup} has {'a' if self.operator.how == 'left_anti' else 'no'} row with {wanted}"
 
 
-class _Sifting(_Join):
+class _FilterJoin(_Join):
+    """A semi-join or anti-join, which only keeps or drops records."""
+
     def process(self, batch: Batch) -> None:
         answers, wanted = self.answers(batch), self.operator.how == "left_semi"
-        found = [True if isinstance(each, TooManyMatches) else each for each in answers]
-        batch.keep([bool(each) == wanted for each in _without_failures(batch, found)])
+        found = [True if isinstance(answer, TooManyMatches) else answer for answer in answers]
+        batch.keep([bool(answer) == wanted for answer in _without_failures(batch, found)])
 
 
-class _Adding(_Join):
+class _EnrichJoin(_Join):
+    """An inner or left join, which adds the lookup's columns."""
+
     def __init__(self, operator: Join, ctx: OperatorContext) -> None:
         super().__init__(operator, ctx)
         self.prefix = operator.prefix
@@ -127,13 +133,13 @@ class _Adding(_Join):
             answers = list(filter(None, answers))
         dropped = count - len(answers)
         if answers:
-            blank = dict.fromkeys(self.finder.side.columns())
-            (self._one_each if max(map(len, answers)) <= 1 else self._several)(batch, answers, blank)
+            blank = dict.fromkeys(self.fetcher.side.columns())
+            (self._join_single if max(map(len, answers)) <= 1 else self._join_multiple)(batch, answers, blank)
         batch.notes["dropped"] = dropped
 
-    def _one_each(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
-        """What `_several` gives, sooner."""
-        values, rows = batch.values(), [each[0] if each else blank for each in answers]
+    def _join_single(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
+        """Join where no record has several matches: a fast path of `_join_multiple`."""
+        values, rows = batch.values(), [matches[0] if matches else blank for matches in answers]
         if (joined := self._all_joined(values, rows, blank)) is None:
             joined = batch.try_map(
                 lambda pair: self._joined(pair[0], pair[1], blank), list(zip(values, rows))
@@ -141,7 +147,10 @@ class _Adding(_Join):
         batch.replace(joined, plain=True)
 
     def _all_joined(self, values: Sequence[Any], rows: Sequence[Row], blank: Row) -> list[Any] | None:
-        """What `_joined` gives for each, with no Python call. None if any might fail, or there is a prefix."""
+        """Compute `_joined` for all records with no Python call.
+
+        None if any might fail, or there is a prefix.
+        """
         if self.prefix or set(map(type, values)) != {dict}:
             return None
         added = list(map(blank.__or__, rows))
@@ -153,7 +162,7 @@ class _Adding(_Join):
             return None
         return list(map(or_, joined, values)) if self.shared else joined
 
-    def _several(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
+    def _join_multiple(self, batch: Batch, answers: Sequence[Sequence[Row]], blank: Row) -> None:
         values, fanout = batch.values(), Fanout(batch.context)
 
         def elements(index: int) -> list[Element]:
@@ -172,7 +181,7 @@ class _Adding(_Join):
             raise RecordError(f"columns cannot be added to {json.kind_of(value)}")
         added = blank | row
         if self.prefix:
-            added = {self.prefix + name: each for name, each in added.items()}
+            added = {self.prefix + name: cell for name, cell in added.items()}
         for name in self.shared:
             if name in value:
                 added.pop(name, None)
@@ -188,5 +197,5 @@ class _Adding(_Join):
 def _without_failures(batch: Batch, answers: Sequence[Any]) -> Sequence[Any]:
     if set(map(type, answers)) <= {list, tuple}:
         return answers
-    batch.fail({index: each for index, each in enumerate(answers) if isinstance(each, BaseException)})
-    return [each for each in answers if not isinstance(each, BaseException)]
+    batch.fail({index: answer for index, answer in enumerate(answers) if isinstance(answer, BaseException)})
+    return [answer for answer in answers if not isinstance(answer, BaseException)]

@@ -15,7 +15,7 @@ from tamis.formats.values.keys import exact
 
 _MASK = "\0"
 """Stands for the value in the validator's messages."""
-_MOST_FAULTS = 5
+_MAX_FAULTS = 5
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _NESTED = (
     "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "additionalProperties",
@@ -36,8 +36,10 @@ _FORMATS = dict.fromkeys(("uri", "iri", "url"), _is_web_address) | {"email": is_
 
 
 class JsonSchema:
+    """A compiled JSON Schema validator."""
+
     def __init__(self, given: Any, home: Path) -> None:
-        """`given` is the schema or its file's path. Raises ValueError."""
+        """Compile `given`, which is the schema or its file's path. Raises ValueError."""
         import jsonschema_rs
 
         if not isinstance(given, str | dict):
@@ -53,14 +55,14 @@ class JsonSchema:
                 ignore_unknown_formats=False,
                 pattern_options=jsonschema_rs.RegexOptions(),
                 base_uri=path.absolute().as_uri(),
-                retriever=_referred,
+                retriever=_resolve_ref,
                 mask=_MASK,
             )
         except jsonschema_rs.ValidationError as error:
             raise ValueError(f"not a usable JSON Schema: {_schema_fault(error)}") from None
 
     def check(self, value: Any) -> None:
-        """Raises RecordError, which names each field at fault and its rule."""
+        """Validate a value. Raises RecordError, which names each field at fault and its rule."""
         if isinstance(value, bytes):
             raise RecordError("a schema checks JSON or text, and the record is bytes")
         try:
@@ -75,19 +77,24 @@ class JsonSchema:
     def _faults(self, value: Any) -> list[Any]:
         if self._validator.is_valid(value):
             return []
-        return list(islice(self._validator.iter_errors(value), _MOST_FAULTS))
+        return list(islice(self._validator.iter_errors(value), _MAX_FAULTS))
 
 
 def _check_spelling(schema: Any) -> None:
-    """The standard lets an unknown keyword pass, so a misspelt rule would check nothing."""
+    """Refuse misspelt keywords.
+
+    The standard ignores an unknown keyword, so such a rule would check nothing.
+    """
     known = [*_NAMED, *_NESTED, *_RULES]
     for name, inner in schema.items() if isinstance(schema, dict) else ():
         if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.85)):
             raise ValueError(f"JSON Schema has no keyword {name!r}; did you mean {close[0]!r}?")
         if name in _NAMED and isinstance(inner, dict):
             inner = list(inner.values())
-        for each in (inner if isinstance(inner, list) else [inner]) if name in (*_NAMED, *_NESTED) else ():
-            _check_spelling(each)
+        for subschema in (
+            (inner if isinstance(inner, list) else [inner]) if name in (*_NAMED, *_NESTED) else ()
+        ):
+            _check_spelling(subschema)
 
 
 def _shown(value: Any) -> str:
@@ -96,7 +103,7 @@ def _shown(value: Any) -> str:
 
 def _for_validator(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _for_validator(each) for name, each in value.items()}
+        return {name: _for_validator(item) for name, item in value.items()}
     if isinstance(value, list):
         return list(map(_for_validator, value))
     return exact(value) if isinstance(value, json.ExactFloat) else value
@@ -120,7 +127,7 @@ def _read(path: Path) -> Any:
     return _for_validator(schema)
 
 
-def _referred(uri: str) -> Any:
+def _resolve_ref(uri: str) -> Any:
     parts = urlsplit(uri)
     if parts.scheme != "file" or parts.netloc:
         raise ValueError(f"`$ref` names {uri}, and tamis fetches nothing; save it as a file and name that")

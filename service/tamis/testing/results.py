@@ -16,12 +16,14 @@ class RawText(str):
 
 
 class Result(NamedTuple):
+    """A record that a sink would write."""
+
     sink: str
-    """Its id, path or table."""
+    """The sink's id, path or table."""
     target: str
     """The topic's real name, which a route may have chosen; else the same as `sink`."""
     record: Record[Any]
-    """Its topic, partition and offset are those of the input that it came from. A total's offset is -1."""
+    """The record, with the topic, partition and offset of its input. An aggregate's result has offset -1."""
 
     def names(self, ids: Container[str]) -> list[str]:
         """What a user may call its sink. A name that is also one of the dataflow's topic `ids` means that id."""
@@ -29,7 +31,7 @@ class Result(NamedTuple):
 
 
 def results_of(node: SinkNode, records: SinkBatch) -> Iterator[Result]:
-    output, fork = records.output, records.input
+    output, batch = records.output, records.input
     sink, columns = node.settings.label, node.settings.written_columns
     for row, key, payload, headers, timestamp in zip(
         records.rows, output.keys, output.values, output.headers, output.timestamps
@@ -37,15 +39,18 @@ def results_of(node: SinkNode, records: SinkBatch) -> Iterator[Result]:
         value = TOMBSTONE if payload is None else read(payload, node.converter)
         if columns and isinstance(value, dict):
             value = {name: value.get(name) for name in columns}
-        key = None if key is None else read(key, node.keys or fork.keys)
+        key = None if key is None else read(key, node.keys or batch.keys)
         record = Record(
-            value, key, list(headers), timestamp, *fork.partitions[row], fork.messages[row].offset
+            value, key, list(headers), timestamp, *batch.partitions[row], batch.messages[row].offset
         )
         yield Result(sink, output.topic if node.topic else sink, record)
 
 
 def read(payload: bytes, converter: Converter) -> Any:
-    """JSON is read as it stands, whatever type is declared. What cannot be read is taken as raw."""
+    """Decode a payload.
+
+    JSON is read as it stands, whatever type is declared. What cannot be decoded is returned raw.
+    """
     try:
         if not isinstance(converter, Bytes | Text):
             return (JSON if isinstance(converter, Json) else converter).decode(payload)
@@ -55,7 +60,10 @@ def read(payload: bytes, converter: Converter) -> Any:
 
 
 def written(value: Any, converter: Converter | None) -> bytes:
-    """Raises RecordError. A declared type is not checked, so that a record which does not fit can be tried."""
+    """Encode a value.
+
+    Raises RecordError. A declared type is not checked, so that a record which does not fit can be tried.
+    """
     if isinstance(converter, Binary | InstalledFormat):
         return converter.encode(value)
     return (JSON if isinstance(converter, Json) and not isinstance(value, bytes) else BYTES).encode(value)

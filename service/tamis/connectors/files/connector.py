@@ -42,9 +42,9 @@ class FileLookupSettings(FileInput):
         return self
 
     def open(self, home: Path) -> Lookup:
-        from tamis.connectors.files.lookup import LoadedFile
+        from tamis.connectors.files.lookup import FileLookup
 
-        return LoadedFile(self, home)
+        return FileLookup(self, home)
 
 
 class FileSinkSettings(FileOutput, SinkSettings):

@@ -8,13 +8,19 @@ from itertools import chain
 import msgspec
 
 from tamis.coercion import Converter, convert_fields
-from tamis.connectors.files.csv_layout import SAMPLE_LINES, AmbiguousDelimiter, Layout, find_layout, usual
+from tamis.connectors.files.csv_layout import (
+    SAMPLE_LINES,
+    AmbiguousDelimiter,
+    Layout,
+    find_layout,
+    most_common,
+)
 from tamis.connectors.files.csv_rows import Row, RowSplitter
 from tamis.connectors.files.source import (
     MAX_ROW_BYTES,
     ROW_LIMIT,
+    InputFile,
     LineTooLong,
-    Source,
     as_bytes,
     as_text,
     is_utf8,
@@ -27,9 +33,11 @@ _encode_text = msgspec.json.Encoder().encode
 
 
 class CsvInput:
-    def __init__(self, source: Source, delimiter: str | None, converters: Mapping[str, Converter]) -> None:
+    """A CSV parser that detects the layout and yields rows as JSON objects."""
+
+    def __init__(self, source: InputFile, delimiter: str | None, converters: Mapping[str, Converter]) -> None:
         self.columns: list[str] = []
-        """Known once the first rows were asked for."""
+        """The column names, known once the first rows have been read."""
         self._source = source
         self._delimiter = delimiter
         self._converters = converters
@@ -96,7 +104,7 @@ class CsvInput:
         # A delimiter at the end of every row, or of the header alone, changes nothing.
         last_named = max(index for index, name in enumerate(self._names, 1) if name)
         self._widths = {len(self._names)}
-        if layout.sample and (width := usual(map(len, layout.sample))) >= last_named:
+        if layout.sample and (width := most_common(map(len, layout.sample))) >= last_named:
             self._widths.add(width)
 
     def _column_names(self, layout: Layout) -> list[str]:
@@ -117,7 +125,10 @@ class CsvInput:
         return names
 
     def _position(self, wanted: str, names: list[str]) -> int:
-        """A column of `schema` may differ in letter case. It then takes the spelling of `schema`."""
+        """Find the index of a `schema` column.
+
+        It may differ in letter case, and then takes the spelling of `schema`.
+        """
         if wanted in names:
             return names.index(wanted)
         alike = [name for name in names if _folded(name) == _folded(wanted) and name not in self._converters]
@@ -143,7 +154,7 @@ class CsvInput:
         return rows
 
     def _is_filler(self, cells: list[str]) -> bool:
-        """An empty row, or the header again, as where files were joined."""
+        """Whether a row is empty or repeats the header, as in concatenated files."""
         first = cells[0].strip("\ufeff \t") if cells else ""
         if first == self._header[0] and len(cells) > 1 and [*map(str.strip, cells[1:])] == self._header[1:]:
             self._repeats += 1

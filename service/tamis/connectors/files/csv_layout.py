@@ -9,16 +9,18 @@ from typing import NamedTuple
 
 SAMPLE_LINES = 100
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_ROWS = 20
+_MAX_TITLE_ROWS = 20
 _EXCEL_HINT = re.compile(r'"?sep=([^"\r\n])"?\s*', re.IGNORECASE)
 _DATA = re.compile(r"\W?\d[\d\W]*|[^\s@]+@\S+|\w+://\S+")  # a number, a date or an address
 
 
 class AmbiguousDelimiter(Exception):
-    pass
+    """Two delimiters fit the sample equally well."""
 
 
-class _Row(NamedTuple):
+class _SampleRow(NamedTuple):
+    """A non-empty row of the sample, with its range of lines."""
+
     start: int
     end: int
     cells: list[str]
@@ -26,7 +28,7 @@ class _Row(NamedTuple):
 
     @property
     def extent(self) -> int:
-        """Its cells up to the last that is filled."""
+        """The number of cells up to the last non-empty one."""
         return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
 
     @property
@@ -41,9 +43,11 @@ class _Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A CSV's detected delimiter and header, with sample rows and a rank among the candidates."""
+
     delimiter: str
     spaced: bool
-    """A space follows each delimiter, and is no part of the cell."""
+    """Whether a space follows each delimiter, and is no part of the cell."""
     header: list[str]
     start: int
     """How many lines lie above the header."""
@@ -54,11 +58,11 @@ class Layout:
 
 
 def find_layout(lines: Sequence[str], delimiter: str | None) -> Layout | None:
-    """None if the lines hold nothing."""
+    """Detect the delimiter and the header. None if the lines are all blank."""
     if lines and (hint := _EXCEL_HINT.fullmatch(lines[0])):
         lines, delimiter = ["\n", *lines[1:]], delimiter or hint[1]
-    layouts = [layout for each in delimiter or _DELIMITERS if (layout := _layout(lines, each))]
-    tables = sorted((each for each in layouts if len(each.header) > 1), key=lambda each: each.rank)
+    layouts = [layout for candidate in delimiter or _DELIMITERS if (layout := _layout(lines, candidate))]
+    tables = sorted((layout for layout in layouts if len(layout.header) > 1), key=lambda layout: layout.rank)
     if len(tables) > 1 and tables[-1].rank == tables[-2].rank:
         raise AmbiguousDelimiter(f"{tables[-2].delimiter!r} or {tables[-1].delimiter!r}")
     return tables[-1] if tables else next(iter(layouts), None)
@@ -86,30 +90,30 @@ def _layout(lines: Sequence[str], delimiter: str) -> Layout | None:
     return Layout(delimiter, spaced, names, header.start, header.end, [row.cells for row in data], rank)
 
 
-def _is_spaced(lines: Sequence[str], row: _Row, delimiter: str) -> bool:
+def _is_spaced(lines: Sequence[str], row: _SampleRow, delimiter: str) -> bool:
     text = "".join(lines[row.start : row.end]).rstrip()
     return 0 < text.count(delimiter) == text.count(delimiter + " ")
 
 
-def _filled_rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
-    rows: list[_Row] = []
+def _filled_rows(lines: Sequence[str], delimiter: str) -> list[_SampleRow]:
+    rows: list[_SampleRow] = []
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
     start = 0
     for cells in reader:
         if "".join(cells).strip():
-            rows.append(_Row(start, reader.line_num, cells, bool(rows) and rows[-1].end < start))
+            rows.append(_SampleRow(start, reader.line_num, cells, bool(rows) and rows[-1].end < start))
         start = reader.line_num
     return rows
 
 
-def _header_index(rows: list[_Row]) -> int:
-    """The first row as wide as the table, if all that is above it is plainly no part of the table.
+def _header_index(rows: list[_SampleRow]) -> int:
+    """Find the header: the first row as wide as the table, if the rows above it are clearly titles.
 
-    In doubt it is the very first row: the rows that do not fit it are then refused, where all can see.
+    In doubt it is the very first row, so that the rows that do not fit it fail visibly.
     """
-    width = usual(len(row.cells) for row in rows)
-    extent = usual(sorted((row.extent for row in rows if len(row.cells) == width), reverse=True))
-    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+    width = most_common(len(row.cells) for row in rows)
+    extent = most_common(sorted((row.extent for row in rows if len(row.cells) == width), reverse=True))
+    for index, row in enumerate(rows[:_MAX_TITLE_ROWS]):
         if row.extent >= extent:
             titles = all(above.is_title for above in rows[:index])
             padded = all(len(above.cells) == len(row.cells) for above in rows[:index])
@@ -118,6 +122,6 @@ def _header_index(rows: list[_Row]) -> int:
     return 0
 
 
-def usual(numbers: Iterable[int]) -> int:
-    """The most frequent; of those, the first."""
+def most_common(numbers: Iterable[int]) -> int:
+    """Return the most frequent number; in a tie, the first."""
     return Counter(numbers).most_common(1)[0][0]

@@ -7,13 +7,15 @@ from typing import Any
 from tamis.formats import json
 
 MAX_COLUMNS = 16384
-"""As many as a spreadsheet has."""
+"""The column limit of a spreadsheet."""
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _NUMBER = re.compile(r" *[+-][$€£]?[\d., \u00a0\u202f]*(?:(?<=\d)[eE][+-]?\d+)?[%$€£]?")
 
 
 class CsvOutput:
+    """A CSV line formatter that quotes cells and escapes formulas."""
+
     def __init__(self, delimiter: str, *, escape_formulas: bool) -> None:
         self.delimiter = delimiter
         self.escaped = 0

@@ -10,13 +10,17 @@ _LONG = 1 << 20
 
 
 class Row(NamedTuple):
+    """A parsed CSV row, with its first line's number and its original lines."""
+
     number: int
     cells: list[str] | None
-    """None if its quotes are wrong."""
+    """The cells, or None if the row's quoting is malformed."""
     lines: list[str]
 
 
 class RowSplitter:
+    """An incremental CSV row parser that recovers from malformed quoting."""
+
     def __init__(self, delimiter: str, spaced: bool, first_line: int) -> None:
         self.line = first_line
         """The number of the first line that is not yet in a row."""
@@ -28,7 +32,10 @@ class RowSplitter:
         self._suspect_until = 0
 
     def feed(self, lines: list[str], *, at_once: bool = False) -> Iterator[Row]:
-        """The rows that these lines complete. A long row doubles between tries, to keep the work linear."""
+        """Yield the rows that these lines complete.
+
+        A long row is parsed again only once it has doubled, to keep the work linear.
+        """
         self._pending += lines
         self.pending_size += sum(map(len, lines))
         if at_once or self._tried_size < _LONG or self.pending_size > 2 * self._tried_size:
@@ -59,7 +66,10 @@ class RowSplitter:
         self.pending_size = self._tried_size = sum(map(len, self._pending))
 
     def _end_of_bad_row(self, start: int, end: int) -> int:
-        """The lines that an open quote swallowed get a second chance, but no third."""
+        """Find where a malformed row ends.
+
+        The lines inside an unclosed quote are parsed again, but only once.
+        """
         if self.line + start < self._suspect_until:
             return end
         self._suspect_until = self.line + end - 1

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from tamis.connectors.files.source import MAX_ROW_BYTES, ROW_LIMIT, Source, as_bytes, is_utf8
+from tamis.connectors.files.source import MAX_ROW_BYTES, ROW_LIMIT, InputFile, as_bytes, is_utf8
 from tamis.connectors.rows import Fault, Rows
 from tamis.errors import RunError
 
@@ -20,7 +20,9 @@ _LONG = 1 << 20
 
 
 class JsonElements:
-    def __init__(self, source: Source) -> None:
+    """A streaming parser that yields the text of each array element or top-level value."""
+
+    def __init__(self, source: InputFile) -> None:
         self._source = source
         self._pieces = codecs.iterdecode(source.pieces(), "utf-8", "surrogateescape")
         self._text = ""
@@ -35,7 +37,7 @@ class JsonElements:
         yield self._take()
 
     def _walk(self) -> Iterator[None]:
-        """Yields before each read, so that what was found need not wait for a slow pipe."""
+        """Parse the input, yielding before each read so that parsed values need not wait for a slow pipe."""
         yield from self._skip_space()
         if not self._accept("["):
             while self._at < len(self._text):
@@ -65,7 +67,7 @@ class JsonElements:
         yield from self._skip_space()
 
     def _end_of_value(self, more: bool) -> int | None:
-        """None if the value may go on in text that is still to come."""
+        """Find the end of the current value. None if it may continue in text not yet read."""
         near_end = len(self._text) - _LONGEST_TOKEN
         try:
             end = _scan(self._text, self._at)[1]
@@ -92,7 +94,10 @@ class JsonElements:
         return found
 
     def _read(self) -> bool:
-        """A long value doubles between scans, which keeps the work linear."""
+        """Read more text, and return whether there was any.
+
+        A long value doubles between scans, which keeps the work linear.
+        """
         self._lines_before += self._text.count("\n", 0, self._at)
         self._text, self._at = self._text[self._at :], 0
         had = len(self._text)
@@ -117,15 +122,15 @@ class JsonElements:
         self._found.clear()
         return rows
 
-    def _place(self, at: int) -> str:
+    def _location(self, at: int) -> str:
         line = self._lines_before + self._text.count("\n", 0, at) + 1
         return f"{self._source.name}: line {line}, value {self._count + len(self._found) + 1}"
 
     def _malformed(self, reason: str, at: int) -> RunError:
-        return RunError(f"{self._place(at)}: not valid JSON: {reason}")
+        return RunError(f"{self._location(at)}: not valid JSON: {reason}")
 
     def _too_long(self) -> RunError:
-        return RunError(f"{self._place(self._at)} is longer than {ROW_LIMIT}")
+        return RunError(f"{self._location(self._at)} is longer than {ROW_LIMIT}")
 
 
 def _on_one_line(payload: bytes) -> bytes:

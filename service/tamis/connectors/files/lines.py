@@ -3,16 +3,21 @@
 import re
 from collections.abc import Iterator
 
-from tamis.connectors.files.source import ROW_LIMIT, LineTooLong, Source, is_utf8
+from tamis.connectors.files.source import ROW_LIMIT, InputFile, LineTooLong, is_utf8
 from tamis.connectors.rows import Fault, Rows
 from tamis.errors import RunError
 
 _DOCUMENT = re.compile(rb'\s*(?:\[[ \t\r]*\n\s*[\[{"]|\{[ \t\r]*\n\s*")')
-"""The start of JSON that is spread over lines. A few of them would be valid alone, and pass as records."""
+"""Matches the start of multi-line JSON, some of whose lines would be valid alone and pass as records."""
 
 
-def numbered_blocks(source: Source, *, if_document: str | None) -> Iterator[tuple[bytes, range, list[bytes]]]:
-    """Each block, its lines' numbers, and its lines. With advice `if_document`, JSON spread over lines is refused."""
+def numbered_blocks(
+    source: InputFile, *, if_document: str | None
+) -> Iterator[tuple[bytes, range, list[bytes]]]:
+    """Yield each block with its line numbers and lines.
+
+    If `if_document` is set, multi-line JSON is refused with that hint.
+    """
     first = 1
     try:
         for block in source.blocks():
@@ -25,18 +30,18 @@ def numbered_blocks(source: Source, *, if_document: str | None) -> Iterator[tupl
         raise RunError(f"{source.name}: line {first} is longer than {ROW_LIMIT}") from None
 
 
-def read_lines(source: Source, *, keep_blank: bool) -> Iterator[Rows]:
+def read_lines(source: InputFile, *, keep_blank: bool) -> Iterator[Rows]:
     for block, numbers, lines in numbered_blocks(
         source, if_document=None if keep_blank else "set `format: json`"
     ):
         if is_utf8(block) and (keep_blank or not _may_have_blank(lines)):
             yield Rows(lines, numbers)
         else:
-            yield _sift(source, lines, numbers, keep_blank)
+            yield _checked_rows(source, lines, numbers, keep_blank)
 
 
 def _split(block: bytes) -> list[bytes]:
-    """What `splitlines` gives, sooner."""
+    """Split into lines: a faster `splitlines`."""
     if b"\r" in block:
         return block.splitlines()
     lines = block.split(b"\n")
@@ -49,7 +54,7 @@ def _may_have_blank(lines: list[bytes]) -> bool:
     return not all(lines) or any(map(bytes.isspace, lines))
 
 
-def _sift(source: Source, lines: list[bytes], numbers: range, keep_blank: bool) -> Rows:
+def _checked_rows(source: InputFile, lines: list[bytes], numbers: range, keep_blank: bool) -> Rows:
     kept: list[int] = []
     rows = Rows(numbers=kept)
     for number, line in zip(numbers, lines):

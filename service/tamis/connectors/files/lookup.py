@@ -13,8 +13,11 @@ from tamis.errors import RecordError, RunError
 from tamis.formats.values.keys import Key, check_columns
 
 
-class LoadedFile:
-    """A faulty row stops the load: without it, a join would give wrong answers in silence."""
+class FileLookup:
+    """A lookup over a file's rows, held in memory.
+
+    A malformed row fails the load: without it, a join would silently give wrong results.
+    """
 
     def __init__(self, settings: FileInput, home: Path) -> None:
         with closing(FileReader(settings, home)) as reader:

@@ -8,7 +8,7 @@ from tamis.connectors.files.csv_input import CsvInput
 from tamis.connectors.files.json_array import JsonElements
 from tamis.connectors.files.lines import read_lines
 from tamis.connectors.files.settings import FileInput
-from tamis.connectors.files.source import Source
+from tamis.connectors.files.source import InputFile
 from tamis.connectors.files.typed_rows import typed_row
 from tamis.connectors.reader import Reader
 from tamis.connectors.rows import Fault, Rows
@@ -16,12 +16,14 @@ from tamis.errors import RecordError
 
 
 class FileReader(Reader):
+    """A reader of a file or standard input, in any of the file formats."""
+
     def __init__(self, settings: FileInput, home: Path) -> None:
         path = settings.location(home)
         self.name = settings.path if path else "standard input"
         self._format = settings.file_format
         self._converters = settings.converters
-        self._source = Source(path, self.name, settings.encoding)
+        self._source = InputFile(path, self.name, settings.encoding)
         self._csv = CsvInput(self._source, settings.delimiter, self._converters)
         self.size = self._source.size
 

@@ -11,15 +11,18 @@ from pathlib import Path
 from tamis.errors import ConfigError, RunError, suggestion
 
 MAX_ROW_BYTES = 16 << 20
-"""Of a line, a CSV row (and so a cell) or an element of a JSON array."""
+"""The size limit of a line, a CSV row (and so a cell) or an element of a JSON array."""
 
 ROW_LIMIT = f"the limit of {MAX_ROW_BYTES >> 20} MiB"
 _PIECE = 1 << 19
 _PAUSE = 0.5
 
 
-class Source:
-    """Bytes that the encoding cannot read stay as they are, so that only their own row is refused."""
+class InputFile:
+    """A file or standard input, transcoded to UTF-8.
+
+    Undecodable bytes pass through, so that only their own row is refused.
+    """
 
     def __init__(self, path: Path | None, name: str, encoding: str) -> None:
         self.name = name
@@ -29,14 +32,14 @@ class Source:
         try:
             self._file = open(path or 0, "rb", buffering=0, closefd=path is not None)  # noqa: SIM115
         except OSError as error:
-            near = [each.name for each in path.parent.glob("*") if each != path] if path else []
+            near = [sibling.name for sibling in path.parent.glob("*") if sibling != path] if path else []
             hint = suggestion(Path(name).name, near) if isinstance(error, FileNotFoundError) else ""
             raise ConfigError(f"cannot read {name}: {error.strerror}{hint}") from None
         status = os.fstat(self._file.fileno())
         self.size = status.st_size if path and stat.S_ISREG(status.st_mode) else None
 
     def digest(self, size: int) -> str:
-        """Of the first `size` bytes."""
+        """Return the SHA-256 of the first `size` bytes."""
         digest, at = hashlib.sha256(), 0
         while piece := os.pread(self._file.fileno(), min(_PIECE, size - at), at):
             digest.update(piece)
@@ -52,7 +55,7 @@ class Source:
         return self.size is None and not select.select([self._file], [], [], _PAUSE)[0]
 
     def pieces(self) -> Iterator[bytes]:
-        """As much as has arrived each time, without a byte-order mark."""
+        """Yield the bytes as they arrive, without a byte-order mark."""
         pieces = self._raw() if self._encoding == "utf-8" else self._transcoded()
         start = b""
         for piece in pieces:
@@ -65,7 +68,7 @@ class Source:
         yield from pieces
 
     def blocks(self) -> Iterator[bytes]:
-        """Each holds whole lines, with their ends: LF, CRLF or CR. The last line may have none."""
+        """Yield blocks of whole lines, with their ends: LF, CRLF or CR. The last line may have none."""
         pending = bytearray()
         for piece in self.pieces():
             # A final CR may be the first half of a CRLF.
@@ -101,7 +104,7 @@ class Source:
 
 
 class LineTooLong(Exception):
-    """The line after those that were given. Whoever counts the lines can name it."""
+    """The next line exceeds `MAX_ROW_BYTES`. The caller counts lines, and so can give its number."""
 
 
 def as_text(data: bytes) -> str:

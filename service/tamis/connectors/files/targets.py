@@ -1,4 +1,7 @@
-"""Where a file sink's bytes go. These raise OSError."""
+"""The outputs of a file sink: a stream, an atomically replaced file, or an appended file.
+
+They raise OSError.
+"""
 
 import fcntl
 import os
@@ -30,12 +33,12 @@ class Target:
         return cls(open(1, "wb", closefd=False))
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Held around `start` and `write`, where other processes may write too."""
+    def locked(self) -> Iterator[None]:
+        """Hold the lock around `start` and `write`, where other processes may write too."""
         yield
 
     def start(self) -> bytes:
-        """The first bytes that others have written."""
+        """Return the file's first bytes, which another process may have written."""
         return b""
 
     def write(self, data: bytes) -> None:
@@ -54,15 +57,18 @@ class Target:
 
 
 class WholeFile(Target):
-    """It has no name until `finish`, so a killed process leaves nothing behind."""
+    """A file that is replaced atomically.
+
+    It has no name until `finish`, so a killed process leaves nothing behind.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        super().__init__(self._nameless())
+        super().__init__(self._unnamed_file())
 
     def start_again(self) -> BinaryIO:
-        """Gives what was written so far, for the caller to read and close."""
-        written, self.file = self.file, self._nameless()
+        """Start a new file, and return the one written so far for the caller to read and close."""
+        written, self.file = self.file, self._unnamed_file()
         written.seek(0)
         return written
 
@@ -74,7 +80,7 @@ class WholeFile(Target):
         self.flush()
         hidden = self._path.with_name(f".tamis-{secrets.token_hex(8)}")
         try:
-            self._give_name(hidden)
+            self._link_as(hidden)
             with suppress(FileNotFoundError):
                 shutil.copymode(self._path, hidden)
             hidden.replace(self._path)
@@ -84,13 +90,13 @@ class WholeFile(Target):
             os.fsync(folder)
         self.file.close()
 
-    def _nameless(self) -> BinaryIO:
+    def _unnamed_file(self) -> BinaryIO:
         try:
             return os.fdopen(os.open(self._path.parent, os.O_TMPFILE | os.O_RDWR, 0o666), "w+b")
         except (AttributeError, OSError):  # only Linux has O_TMPFILE, and not on every file system
             return tempfile.TemporaryFile(dir=self._path.parent)
 
-    def _give_name(self, path: Path) -> None:
+    def _link_as(self, path: Path) -> None:
         try:
             with _folder(path) as folder:
                 os.link(f"/proc/self/fd/{self.file.fileno()}", path.name, dst_dir_fd=folder)
@@ -103,11 +109,11 @@ class WholeFile(Target):
 
 
 class AppendedFile(Target):
-    """Workers take turns by a lock. Each write is durable when it returns.
+    """A file that workers append to under a lock.
 
-    While one is under way, a mark beside the file holds its first and last position. So the next writer
-    can cut off a write that a crash tore, even inside a quoted cell, and leaves alone a last line that a
-    person saved without a line end.
+    Each write is durable when it returns. During a write, a marker file beside it holds the write's start and
+    end positions. So the next writer can truncate a write that a crash tore, even inside a quoted cell, and
+    leaves alone a last line that a person saved without a line end.
     """
 
     def __init__(self, path: Path, line_end: bytes, *, holds_json: bool) -> None:
@@ -118,7 +124,7 @@ class AppendedFile(Target):
         self._holds_json = holds_json
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self.file.fileno())):
             self.file.close()  # it was rotated or removed
             self.file = self._path.open("a+b", buffering=0)

@@ -8,7 +8,7 @@ from tamis.formats import json
 
 
 def typed_row(payload: bytes, converters: Mapping[str, Converter]) -> bytes:
-    """A JSON row with the types of the source's `schema`. Raises RecordError."""
+    """Convert a JSON row's fields to the types of the source's `schema`. Raises RecordError."""
     if not isinstance(row := json.decode(payload), dict):
         raise RecordError("`schema` types fields, and this value is not an object")
     convert_fields(row, converters)

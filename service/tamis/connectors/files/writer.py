@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from tamis.connectors.fields import Fields
+from tamis.connectors.fields import ColumnPicker
 from tamis.connectors.files.csv_layout import SAMPLE_LINES, AmbiguousDelimiter, find_layout
 from tamis.connectors.files.csv_output import MAX_COLUMNS, CsvOutput
 from tamis.connectors.files.settings import FileOutput
@@ -52,7 +52,7 @@ def _open_target(settings: FileOutput, home: Path, append: bool) -> Target:
 
 
 def _encode(text: str, encoding: str, *, first: bool) -> bytes:
-    """Only a file's first bytes get the encoding's byte-order mark."""
+    """Encode text for the file. Only a file's first bytes get the encoding's byte-order mark."""
     encoder = codecs.getincrementalencoder(encoding)()
     mark = encoder.encode("")
     return (mark if first else b"") + encoder.encode(text, final=True)
@@ -66,7 +66,7 @@ class FileWriter(Sink):
         self.is_text = settings.file_format == "lines"
         self._settings = settings
         self._target = target
-        self._fields = Fields(settings.columns)
+        self._fields = ColumnPicker(settings.columns)
         self._is_utf8 = codecs.lookup(settings.encoding).name == "utf-8"
         self._started = False
         self._tombstones = 0
@@ -76,7 +76,7 @@ class FileWriter(Sink):
 
     def write_payloads(self, payloads: Sequence[bytes | None]) -> dict[int, str]:
         refused: dict[int, str] = {}
-        with self._reporting(), self._target.turn():
+        with self._reporting(), self._target.locked():
             self._write(payloads, refused)
         return refused
 
@@ -104,7 +104,7 @@ class FileWriter(Sink):
     def _end(self) -> None:
         """Write what follows the last row."""
 
-    def _each(
+    def _convert_all(
         self, convert: Callable[[bytes], T], payloads: Sequence[bytes | None], refused: dict[int, str]
     ) -> list[T]:
         converted = []
@@ -125,7 +125,7 @@ class FileWriter(Sink):
             raise RecordError(f"the sink's `encoding`, {self._settings.encoding}, cannot hold it") from None
 
     def _put(self, data: bytes) -> None:
-        """Takes UTF-8."""
+        """Write UTF-8 data in the sink's encoding."""
         if data and not self._is_utf8:
             first = not self._target.start() if isinstance(self._target, AppendedFile) else not self._started
             data = _encode(data.decode(), self._settings.encoding, first=first)
@@ -142,13 +142,15 @@ class FileWriter(Sink):
 
 
 class LineWriter(FileWriter):
+    """A sink that writes one record per line: JSON Lines or text."""
+
     def _write(self, payloads: Sequence[bytes | None], refused: dict[int, str]) -> None:
         if self._is_utf8 and not self._settings.columns and None not in payloads:
             lines = cast(Sequence[bytes], payloads)
             joined = b"".join(lines)
             if b"\n" not in joined and b"\r" not in joined and (not self.is_text or all(map(is_utf8, lines))):
                 return self._put_lines(lines)
-        return self._put_lines(self._each(self._line, payloads, refused))
+        return self._put_lines(self._convert_all(self._line, payloads, refused))
 
     def _put_lines(self, lines: Sequence[bytes]) -> None:
         self._put(b"\n".join([*lines, b""]))
@@ -164,6 +166,8 @@ class LineWriter(FileWriter):
 
 
 class ArrayWriter(LineWriter):
+    """A sink that writes one JSON array."""
+
     def _put_lines(self, lines: Sequence[bytes]) -> None:
         if lines:
             self._put((b",\n" if self._started else b"[\n") + b",\n".join(lines))
@@ -173,9 +177,10 @@ class ArrayWriter(LineWriter):
 
 
 class CsvWriter(FileWriter):
-    """A field that first comes after the header was written widens a whole file, at its end.
+    """A sink that writes CSV.
 
-    A stream or an appended file cannot be widened, so there the record is refused.
+    A field first seen after the header was written is added by rewriting the file at the end. A stream or an
+    appended file cannot be rewritten, so there the record is refused.
     """
 
     def __init__(self, settings: FileOutput, target: Target) -> None:
@@ -197,7 +202,7 @@ class CsvWriter(FileWriter):
                 self._header_width = 0
             elif not self._header_width:
                 self._adopt_header(start)
-        rows = self._each(self._row, payloads, refused)
+        rows = self._convert_all(self._row, payloads, refused)
         lines = [self._csv.line(map(row.get, self._columns)) for row in rows]
         if self._columns and not self._header_width:
             lines.insert(0, self._header())

@@ -14,19 +14,21 @@ from tamis.connectors.sql.settings import SqlInput
 from tamis.errors import ConfigError, RecordError, RunError, TamisError, suggestion
 from tamis.formats.values.keys import Key
 
-OURS = "Created by tamis, which adds a column for each new field"
+CREATED_BY_TAMIS = "Created by tamis, which adds a column for each new field"
 """The comment that marks a table as one that a sink may widen."""
 
 Fit = Callable[[Any], Any]
-"""From a JSON value other than null to what is bound. Raises RecordError if the column would alter it."""
+"""Converts a non-null JSON value to a bind parameter. Raises RecordError if the column would alter it."""
 
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a sink's table, with the converter for its values."""
+
     name: str
     fit: Fit
     required: bool
-    """It takes no null and has no default."""
+    """Whether it is NOT NULL and has no default."""
 
 
 @dataclass(frozen=True)
@@ -34,21 +36,23 @@ class Relation:
     """A table or a query, ready to be read."""
 
     sql: str
-    """For a FROM clause, where it is called `tamis_row`."""
+    """The FROM clause's item, with the alias `tamis_row`."""
     types: dict[str, str]
-    """By column, in order. Empty text where the type is not known."""
+    """The type of each column, in order. Empty text where the type is not known."""
     order: str
     """An ORDER BY clause for a table with a primary key, or else nothing."""
 
 
 class Database(ABC):
+    """A connection pool, and the operations that each SQL dialect implements."""
+
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine = engine
         self.name = name
 
     @contextmanager
     def connect(self, *, for_records: bool = False) -> Iterator[Connection]:
-        """Errors come out as tamis's own, and without the driver's, which quote rows.
+        """Open a connection, and translate the driver's errors, which quote rows, into tamis's own.
 
         With `for_records`, a value that the database cannot take is a RecordError.
         """
@@ -56,7 +60,7 @@ class Database(ABC):
             with self.engine.connect() as connection:
                 yield connection
         except DBAPIError as error:
-            if for_records and (reason := self.refusal(error)):
+            if for_records and (reason := self.row_error(error)):
                 raise RecordError(reason) from None
             raise self.failure(error) from None
 
@@ -94,22 +98,22 @@ class Database(ABC):
             raise ConfigError(f"{self.name} has no table {table!r}{suggestion(name, known)}")
         return inspector.get_pk_constraint(name, schema)["constrained_columns"]
 
-    def cannot(self, cause: str) -> RunError:
+    def run_error(self, cause: str) -> RunError:
         return RunError(secrets.scrub(f"{self.name}: {cause}"))
 
-    def speller(self, declared: str) -> Callable[[Any], Any] | None:
-        """For a type whose values have several spellings: from any of them to the one that rows have."""
+    def normalizer(self, declared: str) -> Callable[[Any], Any] | None:
+        """Return a function that normalises a key to the rows' spelling, if the type has several."""
         return None
 
     placeholder: str
 
     @abstractmethod
-    def refusal(self, error: DBAPIError) -> str | None:
-        """The reason, if the fault lies in a row's values."""
+    def row_error(self, error: DBAPIError) -> str | None:
+        """Return the reason, if the error was caused by a row's values."""
 
     @abstractmethod
     def failure(self, error: DBAPIError) -> TamisError:
-        """Unavailable, ConfigError or RunError, with no password and no row's contents."""
+        """Classify an error as Unavailable, ConfigError or RunError, with no password and no row's contents."""
 
     @abstractmethod
     def column_types(self, connection: Connection, sql: str, table: str | None) -> list[tuple[str, str]]:
@@ -117,43 +121,46 @@ class Database(ABC):
 
     @abstractmethod
     def select(self, relation: Relation) -> str:
-        """A statement up to the end of its FROM clause, whose rows `payloads` takes."""
+        """Build a SELECT up to the end of its FROM clause, whose rows `payloads` takes."""
 
     @abstractmethod
     def payloads(self, relation: Relation, rows: Sequence[Sequence[Any]]) -> list[bytes]:
-        """A JSON object for each. Raises RecordError."""
+        """Encode each row as a JSON object. Raises RecordError."""
 
     @abstractmethod
     def conditions(
         self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]
     ) -> Iterator[tuple[str, tuple[Any, ...]]]:
-        """As few WHERE conditions as find these keys, with their parameters. Raises RecordError."""
+        """Yield the fewest WHERE conditions that find these keys, with their parameters.
+
+        Raises RecordError.
+        """
 
     @abstractmethod
     def begin_writing(self, connection: Connection) -> None:
-        """The start of each of a sink's transactions."""
+        """Begin a sink's transaction."""
 
     @abstractmethod
     def lock_definition(self, connection: Connection, table: str) -> None:
-        """Until the transaction ends, no other worker creates or widens this table."""
+        """Keep other workers from creating or altering this table until the transaction ends."""
 
     @abstractmethod
     def columns(self, connection: Connection, table: str) -> list[Column]:
-        """Empty if there is no such table."""
+        """Return a table's columns: none if there is no such table."""
 
     @abstractmethod
-    def is_ours(self, connection: Connection, table: str) -> bool: ...
+    def is_created_by_tamis(self, connection: Connection, table: str) -> bool: ...
 
     @abstractmethod
     def create(self, connection: Connection, table: str, definitions: Sequence[str]) -> None: ...
 
     @abstractmethod
     def type_for(self, value: Any, *, is_key: bool) -> str | None:
-        """For a new column whose first value this is. None if that cannot be told yet."""
+        """Choose the type of a new column from its first value. None if that cannot be told yet."""
 
     @abstractmethod
     def check_name(self, name: str, columns: int) -> None:
-        """Raises RecordError unless a table with that many columns can get this one too."""
+        """Raise RecordError unless a table with that many columns can add one of this name."""
 
 
 def split_table(table: str) -> tuple[str | None, str]:

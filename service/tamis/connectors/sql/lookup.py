@@ -25,7 +25,10 @@ from tamis.formats.values.keys import (
 
 
 class TableLookup:
-    """The rows of a key come in the order of the primary key, or else of their JSON text."""
+    """A lookup that queries a SQL table.
+
+    The rows of a key come in the order of the primary key, or else of their JSON text.
+    """
 
     def __init__(self, settings: SqlInput, home: Path) -> None:
         self._settings = settings
@@ -38,10 +41,13 @@ class TableLookup:
 
     def respell(self, columns: Sequence[str], keys: Sequence[Key]) -> Sequence[Key]:
         types = self._described().types
-        spellers = [self._database.speller(types.get(column, "")) for column in columns]
-        if not any(spellers):
+        normalizers = [self._database.normalizer(types.get(column, "")) for column in columns]
+        if not any(normalizers):
             return keys
-        return [tuple(spell(each) if spell else each for spell, each in zip(spellers, key)) for key in keys]
+        return [
+            tuple(normalize(value) if normalize else value for normalize, value in zip(normalizers, key))
+            for key in keys
+        ]
 
     def fetch(self, columns: Sequence[str], keys: Sequence[Key]) -> list[dict[str, Any]]:
         check_columns(self._name, columns, self.columns())

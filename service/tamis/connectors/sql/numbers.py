@@ -1,4 +1,4 @@
-"""Numbers on their way into a column."""
+"""Lossless conversion of numbers to SQL column types."""
 
 import re
 from decimal import Decimal
@@ -11,7 +11,7 @@ _AS_JSON_WRITES_IT = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0
 
 
 def as_number(value: Any) -> Decimal:
-    """A number, or text that is one and loses nothing by it (as `007` would)."""
+    """Convert a number, or text that is one with nothing lost (unlike `007`), to a Decimal."""
     if isinstance(value, str) and _AS_JSON_WRITES_IT.fullmatch(value):
         return Decimal(value)
     if kind_of(value) == NUMBER:
@@ -24,7 +24,7 @@ def as_int64(number: Decimal) -> int | None:
 
 
 def as_double(number: Decimal) -> float | None:
-    """None if it would come back as another number."""
+    """Convert to a float. None if it would not round-trip."""
     return float(number) if Decimal(repr(float(number))) == number else None
 
 

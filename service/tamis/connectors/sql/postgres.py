@@ -8,8 +8,8 @@ from typing import Any
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from tamis.connectors.sql.database import OURS, Column, Database, Relation
-from tamis.connectors.sql.postgres_keys import key_array, time_speller
+from tamis.connectors.sql.database import CREATED_BY_TAMIS, Column, Database, Relation
+from tamis.connectors.sql.postgres_keys import key_array, time_normalizer
 from tamis.connectors.sql.postgres_values import INTEGERS, fit_for, kind_held
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
 from tamis.formats.values.keys import (
@@ -44,7 +44,7 @@ _READ_ONLY = "25006"
 _ROW_FAULTS = ("22", "23", "44", "54000", "P0")
 _WRONG_STATEMENTS = ("0A", "3F", "42", _READ_ONLY)
 # A refused connection comes without its SQLSTATE.
-_REFUSED_FOR_GOOD = re.compile(
+_NOT_RETRIABLE = re.compile(
     r"authentication failed|no password supplied|pg_hba\.conf|does not exist|permission denied"
     r"|not permitted to log in|invalid .*(?:option|value)|certificate|does not support SSL"
 )
@@ -59,6 +59,8 @@ _COLUMNS = """
 
 
 class Postgres(Database):
+    """The PostgreSQL dialect, on psycopg."""
+
     placeholder = "%s"
 
     def __init__(self, url: URL, *, writing: bool) -> None:
@@ -85,20 +87,20 @@ class Postgres(Database):
         driver.commit()
         driver.read_only = None if self._writing else True
 
-    def refusal(self, error: DBAPIError) -> str | None:
+    def row_error(self, error: DBAPIError) -> str | None:
         return scrub(_message(error)) if _state(error).startswith(_ROW_FAULTS) else None
 
     def failure(self, error: DBAPIError) -> TamisError:
         state, message = _state(error), scrub(f"{self.name}: {_message(error)}")
         if not state:
-            return self.cannot(_message(error)) if _REFUSED_FOR_GOOD.search(message) else Unavailable(message)
+            return self.run_error(_message(error)) if _NOT_RETRIABLE.search(message) else Unavailable(message)
         if state.startswith(_OUTAGES) or (state == _READ_ONLY and self._writing):  # as during a failover
             return Unavailable(message)
         if state == "42P10" and self._writing:
             return ConfigError(f"{self.name}: `key` must be the table's primary key, or have a unique index")
         if state.startswith(_WRONG_STATEMENTS):
             return ConfigError(message)
-        return self.cannot(f"{type(error.orig).__name__} (SQLSTATE {state}); the server's log has more")
+        return self.run_error(f"{type(error.orig).__name__} (SQLSTATE {state}); the server's log has more")
 
     def column_types(self, connection: Connection, sql: str, table: str | None) -> list[tuple[str, str]]:
         with connection.exec_driver_sql(f"SELECT * FROM {sql} LIMIT 0") as empty:
@@ -116,19 +118,21 @@ class Postgres(Database):
     def conditions(
         self, connection: Connection, relation: Relation, columns: Sequence[str], keys: Sequence[Key]
     ) -> Iterator[tuple[str, tuple[Any, ...]]]:
-        """One array a column, in the column's own type, so that its index serves any number of keys."""
+        """Match with one array per column, in the column's own type, so that its index serves any number of keys."""
         types = [relation.types[column] for column in columns]
         for position, column in enumerate(columns):
             for kind in kinds_in(keys, position):
                 check_kind(column, kind, [kind_held(types[position])])
-        arrays = [f"%s::{'bigint' if each in INTEGERS else each.replace('%', '%%')}[]" for each in types]
+        arrays = [
+            f"%s::{'bigint' if declared in INTEGERS else declared.replace('%', '%%')}[]" for declared in types
+        ]
         test = (
             f"= ANY({arrays[0]})" if len(arrays) == 1 else f"IN (SELECT * FROM unnest({', '.join(arrays)}))"
         )
         yield f"({self.quote_all(columns)}) {test}", tuple(map(key_array, columns, types, by_column(keys)))
 
-    def speller(self, declared: str) -> Callable[[Any], Any] | None:
-        return time_speller(declared)
+    def normalizer(self, declared: str) -> Callable[[Any], Any] | None:
+        return time_normalizer(declared)
 
     def begin_writing(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")  # or one row could fail the commit
@@ -140,16 +144,18 @@ class Postgres(Database):
         found = connection.exec_driver_sql(_COLUMNS, (self._as_parameter(table),))
         return [Column(name, fit_for(declared), required) for name, declared, required in found]
 
-    def is_ours(self, connection: Connection, table: str) -> bool:
+    def is_created_by_tamis(self, connection: Connection, table: str) -> bool:
         sql = "SELECT obj_description(to_regclass(%s), 'pg_class')"
-        return bool(connection.exec_driver_sql(sql, (self._as_parameter(table),)).scalar() == OURS)
+        return bool(
+            connection.exec_driver_sql(sql, (self._as_parameter(table),)).scalar() == CREATED_BY_TAMIS
+        )
 
     def create(self, connection: Connection, table: str, definitions: Sequence[str]) -> None:
         connection.exec_driver_sql(f"CREATE TABLE {self.quote_table(table)} ({', '.join(definitions)})")
-        connection.exec_driver_sql(f"COMMENT ON TABLE {self.quote_table(table)} IS '{OURS}'")
+        connection.exec_driver_sql(f"COMMENT ON TABLE {self.quote_table(table)} IS '{CREATED_BY_TAMIS}'")
 
     def type_for(self, value: Any, *, is_key: bool) -> str | None:
-        """Numbers get `numeric`: a first value of 5 does not promise that the next is not 5.5."""
+        """Choose a new column's type. Numbers get `numeric`, as a first value of 5 may be followed by 5.5."""
         if value is None:
             return None
         if is_key and type(value) is int and abs(value) < 2**63:
@@ -171,6 +177,6 @@ def _state(error: DBAPIError) -> str:
 
 
 def _message(error: DBAPIError) -> str:
-    """Without the server's detail, which shows the row."""
+    """Return the error's primary message, without the server's detail, which shows the row."""
     primary = getattr(getattr(error.orig, "diag", None), "message_primary", None)
     return str(primary or error.orig).partition("\n")[0]

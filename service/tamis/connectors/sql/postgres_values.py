@@ -33,11 +33,14 @@ def kind_held(declared: str) -> str:
 
 
 def fit_for(declared: str) -> Fit:
-    """`declared` is as `format_type` gives it, such as `numeric(10,2)`."""
+    """Return the converter for a column's type.
+
+    `declared` is as `format_type` gives it, such as `numeric(10,2)`.
+    """
     if declared.endswith("[]"):
         return partial(_array, fit_for(declared[:-2]))
     name = _MODIFIERS.sub("", declared)
-    modifiers = [int(each) for each in re.findall(r"-?\d+", "".join(_MODIFIERS.findall(declared)))]
+    modifiers = [int(digits) for digits in re.findall(r"-?\d+", "".join(_MODIFIERS.findall(declared)))]
     if name in ("json", "jsonb"):
         return lambda value: json.encode(value).decode()
     if name in INTEGERS:
@@ -78,14 +81,14 @@ def _number(declared: str, scale: int | None, value: Any) -> str:
     elif declared == "real":
         fits = is_single(number)
     else:
-        fits = scale is None or not number or _places(number) <= scale
+        fits = scale is None or not number or _decimal_places(number) <= scale
     if not fits:
         raise rounded(declared)
     return format(number, "f") if declared == "money" and abs(number.adjusted()) < 20 else str(number)
 
 
-def _places(number: Decimal) -> int:
-    """After the point, without final zeros. Negative for 1200."""
+def _decimal_places(number: Decimal) -> int:
+    """Count the digits after the point, without trailing zeros. Negative for 1200."""
     return len("".join(map(str, number.as_tuple().digits)).rstrip("0")) - number.adjusted() - 1
 
 
@@ -104,9 +107,9 @@ def _time(declared: str, places: int, value: Any) -> str:
     if parts is None:
         raise RecordError(f"its type, {declared}, takes ISO 8601 text; use `coerce`")
     loses_day = parts["day"] and declared.startswith(("time ", "time("))
-    loses_clock = declared == "date" and (parts["clock"] or "").strip("0:.")
+    loses_time = declared == "date" and (parts["clock"] or "").strip("0:.")
     loses_offset = "with time zone" not in declared and (parts["offset"] or "").strip("Z+-0:")
-    if loses_day or loses_clock or loses_offset or len((parts["fraction"] or "").rstrip("0")) > places:
+    if loses_day or loses_time or loses_offset or len((parts["fraction"] or "").rstrip("0")) > places:
         raise rounded(declared)
     return parts[0]
 
@@ -114,7 +117,7 @@ def _time(declared: str, places: int, value: Any) -> str:
 def _array(fit: Fit, value: Any) -> str:
     if not isinstance(value, list):
         raise RecordError("it holds arrays, and the value is not one")
-    return "{" + ",".join(_element(fit, each) for each in value) + "}"
+    return "{" + ",".join(_element(fit, element) for element in value) + "}"
 
 
 def _element(fit: Fit, value: Any) -> str:

@@ -15,10 +15,10 @@ from tamis.errors import RecordError, RunError
 
 
 class SqlReader(Reader):
-    """The rows stream into a nameless temporary file before the first is given.
+    """A reader that spools a table or query to an unnamed temporary file before it yields a row.
 
-    So they are one snapshot, an outage midway only starts the query again, and no lock is held while
-    slow steps run or a sink writes to the same database.
+    So the rows are one snapshot, an outage midway only restarts the query, and no lock is held while slow
+    steps run or a sink writes to the same database.
     """
 
     def __init__(self, settings: SqlInput, home: Path) -> None:

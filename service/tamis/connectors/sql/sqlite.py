@@ -1,4 +1,4 @@
-"""SQLite."""
+"""The SQLite dialect."""
 
 import re
 import sqlite3
@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, QueuePool, create_engine
 from sqlalchemy.exc import DBAPIError
 
-from tamis.connectors.sql.database import OURS, Column, Database, Relation, split_table
+from tamis.connectors.sql.database import CREATED_BY_TAMIS, Column, Database, Relation, split_table
 from tamis.connectors.sql.numbers import as_double, as_int64, as_number, rounded
 from tamis.errors import ConfigError, RecordError, TamisError, Unavailable
 from tamis.formats import json
@@ -29,6 +29,8 @@ _RENAMED_REPEAT = re.compile(r":\d+$")
 
 
 class Sqlite(Database):
+    """A SQLite file. Values are converted by their column's type affinity."""
+
     placeholder = "?"
 
     def __init__(self, url: URL, home: Path, *, writing: bool) -> None:
@@ -44,7 +46,7 @@ class Sqlite(Database):
         super().__init__(engine, str(url.database))
         self._kinds: dict[tuple[str, str], bool] = {}
 
-    def refusal(self, error: DBAPIError) -> str | None:
+    def row_error(self, error: DBAPIError) -> str | None:
         return str(error.orig) if _code(error).startswith(_ROW_FAULTS) else None
 
     def failure(self, error: DBAPIError) -> TamisError:
@@ -54,7 +56,7 @@ class Sqlite(Database):
             return ConfigError(f"{self.name}: `key` must be the table's primary key, or have a unique index")
         if _code(error) in ("SQLITE_ERROR", ""):
             return ConfigError(f"{self.name}: {error.orig}")
-        return self.cannot(str(error.orig))
+        return self.run_error(str(error.orig))
 
     def column_types(self, connection: Connection, sql: str, table: str | None) -> list[tuple[str, str]]:
         names = list(connection.exec_driver_sql(f"SELECT * FROM {sql} LIMIT 0").keys())
@@ -88,7 +90,7 @@ class Sqlite(Database):
             yield f"({self.quote_all(columns)}) IN ({values})", tuple(chain.from_iterable(some))
 
     def _kinds_held(self, connection: Connection, relation: Relation, column: str, asked: str) -> list[str]:
-        """A column may hold any kind, whatever its type says, so the values are asked."""
+        """Query which kind of value a column holds. It may hold any kind, whatever its declared type."""
         if relation.types[column].startswith("BOOL"):
             return [BOOLEAN]
         for kind in sorted(_STORAGE_CLASSES, key=lambda kind: kind != asked):
@@ -106,7 +108,7 @@ class Sqlite(Database):
         connection.exec_driver_sql("BEGIN IMMEDIATE")
 
     def lock_definition(self, connection: Connection, table: str) -> None:
-        """A writer has the whole file already."""
+        """Do nothing: a writer has locked the whole file already."""
 
     def columns(self, connection: Connection, table: str) -> list[Column]:
         return [
@@ -114,13 +116,15 @@ class Sqlite(Database):
             for name, declared, required in _table_info(connection, table)
         ]
 
-    def is_ours(self, connection: Connection, table: str) -> bool:
+    def is_created_by_tamis(self, connection: Connection, table: str) -> bool:
         sql = "SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE AND instr(sql, ?)"
-        return connection.exec_driver_sql(sql, (split_table(table)[1], OURS)).first() is not None
+        return connection.exec_driver_sql(sql, (split_table(table)[1], CREATED_BY_TAMIS)).first() is not None
 
     def create(self, connection: Connection, table: str, definitions: Sequence[str]) -> None:
         body = ", ".join(definitions)
-        connection.exec_driver_sql(f"CREATE TABLE {self.quote_table(table)} (/* {OURS} */ {body})")
+        connection.exec_driver_sql(
+            f"CREATE TABLE {self.quote_table(table)} (/* {CREATED_BY_TAMIS} */ {body})"
+        )
 
     def type_for(self, value: Any, *, is_key: bool) -> str | None:
         if value is None:
@@ -166,7 +170,7 @@ def _read(value: Any, declared: str) -> Any:
 
 
 def _bind_key(value: Any) -> Any:
-    """None for a number that no row can have."""
+    """Convert a key to a bind parameter. None for a number that no row can have."""
     if kind_of(value) != NUMBER or (type(value) is int and abs(value) < 2**63):
         return value
     whole = as_int64(exact(value))
@@ -174,7 +178,10 @@ def _bind_key(value: Any) -> Any:
 
 
 def _affinity(declared: str) -> str:
-    """By the rules of "Datatypes In SQLite", 3.1. INTEGER and NUMERIC store alike."""
+    """Return a type's affinity, by the rules of "Datatypes In SQLite", 3.1.
+
+    INTEGER and NUMERIC store alike.
+    """
     if "INT" in declared:
         return "NUMERIC"
     if any(part in declared for part in ("CHAR", "CLOB", "TEXT")):

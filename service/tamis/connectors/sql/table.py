@@ -9,8 +9,11 @@ from tamis.connectors.sql.database import Column, Database
 from tamis.errors import ConfigError, RecordError, suggestion
 
 
-class Table:
-    """As it is in one transaction. A field finds its column by name, or else in another letter case."""
+class SinkTable:
+    """A sink's table, as one transaction sees it.
+
+    A field matches its column by name, or else ignoring case.
+    """
 
     def __init__(self, database: Database, connection: Connection, name: str, key: Sequence[str]) -> None:
         self._database = database
@@ -28,9 +31,9 @@ class Table:
     def find(self, field: str) -> Column | None:
         return self._columns.get(field) or self._by_lower.get(field.lower())
 
-    def make_room(self, rows: Iterable[dict[str, Any]], listed: Sequence[str]) -> None:
+    def ensure_columns(self, rows: Iterable[dict[str, Any]], listed: Sequence[str]) -> None:
         """Create the table, or widen one that tamis created. A column's first value decides its type."""
-        if (samples := self._unplaced(rows)) and self._may_grow():
+        if (samples := self._new_fields(rows)) and self._may_grow():
             self._database.lock_definition(self._connection, self._name)
             self._describe()
             self._add(samples)
@@ -62,7 +65,7 @@ class Table:
         return bool(self._key) and any(c.required and c.name not in columns for c in self._columns.values())
 
     def insert(self, columns: Sequence[str]) -> str:
-        """An upsert, if there is a key."""
+        """Build the INSERT statement: an upsert, if there is a key."""
         marks = ", ".join([self._database.placeholder] * len(columns))
         sql = f"INSERT INTO {self._sql} ({self._database.quote_all(columns)}) VALUES ({marks})"
         if not (key := self.key_columns()):
@@ -72,7 +75,7 @@ class Table:
         return f"{sql} ON CONFLICT ({self._database.quote_all(key)}) DO {update if others else 'NOTHING'}"
 
     def update(self, columns: Sequence[str]) -> str:
-        """It takes the columns' values, and then the key's."""
+        """Build the UPDATE statement. Its parameters are the columns' values, and then the key's."""
         changes, test = self._equal(columns, ", "), self._equal(self.key_columns(), " AND ")
         return f"UPDATE {self._sql} SET {changes} WHERE {test}"
 
@@ -83,16 +86,18 @@ class Table:
         return [column.name for column in map(self.find, self._key) if column]
 
     def _may_grow(self) -> bool:
-        return not self.exists or self._database.is_ours(self._connection, self._name)
+        return not self.exists or self._database.is_created_by_tamis(self._connection, self._name)
 
     def _equal(self, columns: Sequence[str], between: str) -> str:
         return between.join(f"{self._database.quote(n)} = {self._database.placeholder}" for n in columns)
 
     def _describe(self) -> None:
-        self._columns = {each.name: each for each in self._database.columns(self._connection, self._name)}
+        self._columns = {
+            column.name: column for column in self._database.columns(self._connection, self._name)
+        }
         self._by_lower = {name.lower(): column for name, column in self._columns.items()}
 
-    def _unplaced(self, rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    def _new_fields(self, rows: Iterable[dict[str, Any]]) -> dict[str, Any]:
         """The first value of each field that has no column."""
         samples: dict[str, Any] = {}
         for row in rows:

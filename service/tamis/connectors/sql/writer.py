@@ -9,21 +9,23 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
-from tamis.connectors.fields import Fields
+from tamis.connectors.fields import ColumnPicker
 from tamis.connectors.sink import Sink
 from tamis.connectors.sql.dialects import database_at
 from tamis.connectors.sql.settings import SqlOutput
-from tamis.connectors.sql.table import Table
+from tamis.connectors.sql.table import SinkTable
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.records import Output
 
-_NARROWER = 16
+_SPLIT_PARTS = 16
 
 
 class _Change(NamedTuple):
-    place: int
-    """In the batch."""
+    """One record's insert, upsert or delete."""
+
+    position: int
+    """The record's index in the batch."""
     deletes: bool
     values: dict[str, Any]
 
@@ -37,7 +39,7 @@ class SqlWriter(Sink):
         self._table = settings.table
         self._key = settings.key or []
         self._listed = settings.columns or []
-        self._fields = Fields(settings.columns)
+        self._fields = ColumnPicker(settings.columns)
         self._append = append
         self._only_null: dict[str, None] = {}
         self._tombstones = 0
@@ -50,7 +52,9 @@ class SqlWriter(Sink):
         if changes:
             with self._database.connect() as connection:
                 table = self._begin(connection)
-                table.make_room((each.values for each in changes if not each.deletes), self._listed)
+                table.ensure_columns(
+                    (change.values for change in changes if not change.deletes), self._listed
+                )
                 self._apply(connection, table, self._bind(table, changes, refused), refused)
                 self._commit(connection)
         if not self._key:
@@ -58,12 +62,15 @@ class SqlWriter(Sink):
         return dict(sorted(refused.items()))
 
     def finish(self) -> None:
-        """At the end of a file run, the columns that no value gave a type are created as text."""
+        """Close the sink.
+
+        At the end of a file run, the columns that no value gave a type are created as text.
+        """
         if not self._append:
             with self._database.connect() as connection:
                 table = self._begin(connection)
                 names = [*self._listed, *self._only_null]
-                table.make_room([dict.fromkeys([*self._key, *names], "")] if names else [], self._listed)
+                table.ensure_columns([dict.fromkeys([*self._key, *names], "")] if names else [], self._listed)
                 connection.commit()
                 self._never_created = not table.exists
         self._database.close()
@@ -79,16 +86,16 @@ class SqlWriter(Sink):
             notes.append(f"{self.name} was not created: no record came, and there are no `columns`")
         return notes
 
-    def _begin(self, connection: Connection) -> Table:
+    def _begin(self, connection: Connection) -> SinkTable:
         self._database.begin_writing(connection)
-        return Table(self._database, connection, self._table, self._key)
+        return SinkTable(self._database, connection, self._table, self._key)
 
     def _commit(self, connection: Connection) -> None:
         try:
             connection.commit()
         except DBAPIError as error:
             if error.connection_invalidated and not self._key:
-                raise self._database.cannot(
+                raise self._database.run_error(
                     "the connection broke during a commit; without `key`, trying again could repeat rows"
                 ) from None
             connection.invalidate()  # SQLite keeps the transaction open after a commit that failed
@@ -98,21 +105,21 @@ class SqlWriter(Sink):
         self, keys: Sequence[bytes | None], payloads: Sequence[bytes | None], refused: dict[int, str]
     ) -> list[_Change]:
         changes = []
-        for place, payload in enumerate(payloads):
+        for position, payload in enumerate(payloads):
             if payload is None and not self._key:
                 continue
             try:
-                row = self._deleted_key(keys[place]) if payload is None else self._fields.pick(payload)
+                row = self._deleted_key(keys[position]) if payload is None else self._fields.pick(payload)
                 for name in self._key:
                     if row.get(name) is None:
                         raise RecordError(f"the key {name!r} is missing or null")
-                changes.append(_Change(place, payload is None, row))
+                changes.append(_Change(position, payload is None, row))
             except RecordError as error:
-                refused[place] = str(error)
+                refused[position] = str(error)
         return changes
 
     def _deleted_key(self, key: bytes | None) -> dict[str, Any]:
-        """A record's key: a JSON object with the key's columns, an array of their values, or one value."""
+        """Parse a tombstone's key: a JSON object with the key's columns, an array of their values, or one value."""
         if key is None:
             raise RecordError("a tombstone without a key cannot say which row to delete")
         value = None
@@ -129,43 +136,46 @@ class SqlWriter(Sink):
         except UnicodeDecodeError:
             raise RecordError("a tombstone's key is not UTF-8 text") from None
 
-    def _bind(self, table: Table, changes: list[_Change], refused: dict[int, str]) -> list[_Change]:
+    def _bind(self, table: SinkTable, changes: list[_Change], refused: dict[int, str]) -> list[_Change]:
         bound = []
-        for place, deletes, row in changes:
+        for position, deletes, row in changes:
             if deletes and not table.exists:
                 continue
             try:
-                bound.append(_Change(place, deletes, values := table.bind(row)))
+                bound.append(_Change(position, deletes, values := table.bind(row)))
             except RecordError as error:
-                refused[place] = str(error)
+                refused[position] = str(error)
                 continue
             if len(values) < len(row):
                 self._only_null.update(dict.fromkeys(name for name in row if not table.find(name)))
         return bound
 
     def _apply(
-        self, connection: Connection, table: Table, changes: list[_Change], refused: dict[int, str]
+        self, connection: Connection, table: SinkTable, changes: list[_Change], refused: dict[int, str]
     ) -> None:
-        """In order. A stretch that fails is undone and tried in parts, down to the rows that are at fault."""
-        connection.exec_driver_sql("SAVEPOINT stretch")
+        """Execute the changes in order.
+
+        A range that fails is rolled back and retried in parts, down to the rows at fault.
+        """
+        connection.exec_driver_sql("SAVEPOINT changes")
         try:
             _execute(connection, table, changes)
         except DBAPIError as error:
-            if (reason := self._database.refusal(error)) is None:
+            if (reason := self._database.row_error(error)) is None:
                 raise
-            connection.exec_driver_sql("ROLLBACK TO stretch")
+            connection.exec_driver_sql("ROLLBACK TO changes")
             if len(changes) == 1:
-                refused[changes[0].place] = reason
+                refused[changes[0].position] = reason
             else:
-                step = -(-len(changes) // _NARROWER)
+                step = -(-len(changes) // _SPLIT_PARTS)
                 for start in range(0, len(changes), step):
                     self._apply(connection, table, changes[start : start + step], refused)
-        connection.exec_driver_sql("RELEASE stretch")
+        connection.exec_driver_sql("RELEASE changes")
 
 
-def _execute(connection: Connection, table: Table, changes: list[_Change]) -> None:
-    for (deletes, columns), alike in groupby(changes, lambda each: (each.deletes, tuple(each.values))):
-        rows = [each.values for each in alike]
+def _execute(connection: Connection, table: SinkTable, changes: list[_Change]) -> None:
+    for (deletes, columns), alike in groupby(changes, lambda change: (change.deletes, tuple(change.values))):
+        rows = [change.values for change in alike]
         if deletes or not table.is_partial(columns):
             sql = table.delete(columns) if deletes else table.insert(columns)
             connection.exec_driver_sql(sql, [tuple(row.values()) for row in rows])

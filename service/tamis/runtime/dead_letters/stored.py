@@ -29,7 +29,7 @@ def _header(name: str, value: object) -> tuple[str, bytes]:
 
 @lru_cache(maxsize=256)
 def _usual_headers(tp: TopicPartition, *texts: str) -> Headers:
-    """Those that are the same for many letters, which are made by the thousand when all records fail."""
+    """Build the headers that many dead letters share. Cached, as thousands are made when all records fail."""
     own = [("version", FORMAT_VERSION), *zip(_USUAL_FIELDS, texts), *zip(tp._fields, tp)]
     return [_header(name, value) for name, value in own if value != ""]
 
@@ -47,7 +47,7 @@ def _headers(letter: DeadLetter) -> Headers:
 
 
 def _shortened(letter: DeadLetter, limit: int) -> DeadLetter:
-    """A letter that is too large loses its value, then its headers and key, and only points to its origin."""
+    """Shrink an oversized dead letter: drop its value, then its headers and key, and keep its origin."""
     shorter = replace(letter, message=letter.message._replace(value=b""), omitted="value")
     if record_size(letter.message.key, None, _headers(shorter)) <= limit:
         return shorter
@@ -58,7 +58,10 @@ def _shortened(letter: DeadLetter, limit: int) -> DeadLetter:
 
 
 def _output(letters: Sequence[DeadLetter], topic: str, now_ms: int) -> Output:
-    """They carry the time of writing, so that no retention rule takes an old record's letter for old."""
+    """Build the output records.
+
+    They carry the time of writing, so that retention does not delete an old record's dead letter early.
+    """
     keys, values = [each.message.key for each in letters], [each.message.value for each in letters]
     times, lanes = [now_ms] * len(letters), [each.tp.partition for each in letters]
     return Output(topic, keys, values, list(map(_headers, letters)), times, lanes)
@@ -79,7 +82,7 @@ def as_output(letters: Sequence[DeadLetter], topic: TopicInfo, now_ms: int) -> O
 
 
 def from_message(message: Message) -> DeadLetter | None:
-    """None for a record that is no dead letter. Raises RunError for one in a later format."""
+    """Decode a dead letter, or return None if the record is not one. Raises RunError for a later format."""
     starts = [index for index, (name, _) in enumerate(message.headers) if name == "tamis.version"]
     if not starts:
         return None
@@ -107,7 +110,7 @@ def as_line(letter: DeadLetter) -> bytes:
 
 
 def from_line(line: bytes) -> DeadLetter:
-    """Raises RunError for a letter in a later format."""
+    """Decode a dead letter from a file's line. Raises RunError for a later format."""
     data = json.decode(line)
     check_format("a dead letter", data["version"], FORMAT_VERSION)
     headers = [

@@ -1,4 +1,4 @@
-"""A broker for code that blocks."""
+"""Access to a broker from synchronous code."""
 
 from contextlib import closing
 

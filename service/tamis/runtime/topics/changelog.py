@@ -135,7 +135,10 @@ async def restore(
     partitions: Collection[TopicPartition],
     on_progress: Callable[[str, int, int], None] = lambda *_: None,
 ) -> None:
-    """Replace all tasks with those of these input partitions. `on_progress` gets a step's offsets read, of all."""
+    """Replace all tasks with those of these input partitions, restored from their changelogs.
+
+    `on_progress` gets a step's name, the offsets read, and their total.
+    """
     tasks.clear()
     for step in topology.stateful_steps if partitions else ():
         name, state = changelog_topic(topology.service, step.name), tasks.state_of(step)

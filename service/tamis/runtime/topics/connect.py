@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 async def open_broker(settings: Settings) -> Broker:
-    """Kafka if TAMIS_BROKERS is set, else the embedded broker. Kafka need not be up yet."""
+    """Open Kafka if TAMIS_BROKERS is set, else the embedded broker. Kafka need not be up yet."""
     if settings.brokers:
         if settings.kafka_oauth_provider and "operators" not in sys.modules:  # not every command loads them
             make_importable(settings.operators_folder)

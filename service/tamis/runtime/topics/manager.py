@@ -28,7 +28,7 @@ class TopicManager:
     def __init__(self, project: Project, broker: Broker) -> None:
         self.project, self.broker = project, broker
         self.known: dict[str, TopicInfo] = {}
-        """Each topic as it was when last asked for."""
+        """The metadata of each topic, as last fetched."""
         self._loop = asyncio.get_running_loop()
 
     def blocking(self, call: Coroutine[Any, Any, T]) -> T:
@@ -78,11 +78,11 @@ class TopicManager:
         return found
 
     async def _matching(self, topic: Topic) -> list[str]:
-        names = sorted(each for each in await self.broker.names() if topic.matches(each))
+        names = sorted(name for name in await self.broker.names() if topic.matches(name))
         return [
-            each
-            for each in filter(self.project.is_foreign, names)
-            if each in self.known or await self.find(each)
+            name
+            for name in filter(self.project.is_foreign, names)
+            if name in self.known or await self.find(name)
         ]
 
     async def source(self, topic: Topic, within: tuple[str, ...] = ()) -> str:
@@ -92,7 +92,7 @@ class TopicManager:
         if topic.partitions or self._writers(name) or not self.project.settings.brokers:
             await self.declared(name, topic, within)
             return name
-        if any(name == each.dead_letters for each in self.project.flow.services.values()):
+        if any(name == service.dead_letters for service in self.project.flow.services.values()):
             raise Unavailable(f"waiting for topic {name}, which its own service creates")
         hint = suggestion(name, await self.broker.names())
         raise Unavailable(f"waiting for topic {name}, which does not exist{hint}")
@@ -106,11 +106,14 @@ class TopicManager:
         ]
 
     async def declared(self, name: str, topic: Topic, within: tuple[str, ...] = ()) -> TopicInfo:
-        """A topic of the dataflow. If it is new, it takes after the sources of the service that writes it."""
+        """Find or create a topic of the dataflow.
+
+        A new one inherits its partition count and limits from the sources of the service that writes it.
+        """
         if info := await self.find(name):
             return info
         sources = []
-        for source in (each for service in self._writers(name)[:1] for each in service.topic_sources):
+        for source in (source for service in self._writers(name)[:1] for source in service.topic_sources):
             if name not in within:
                 upstream = self.project.flow.topics[source.id]
                 names = (
@@ -118,8 +121,8 @@ class TopicManager:
                     if upstream.pattern
                     else [await self.source(upstream, (*within, name))]
                 )
-                sources += [self.known[each] for each in names]
-        partitions = topic.partitions or max((each.partitions for each in sources), default=1)
+                sources += [self.known[upstream_name] for upstream_name in names]
+        partitions = topic.partitions or max((info.partitions for info in sources), default=1)
         return await self.ensure(name, partitions, _inherited(sources) | topic.config)
 
     async def sinks(self, service: Service) -> None:
@@ -129,21 +132,28 @@ class TopicManager:
                 await self.declared(name, topic)
 
     async def dead_letters(self, name: str, sources: Sequence[str]) -> TopicInfo:
-        """They never expire, and have room for the largest record of a source with the failure's headers."""
-        topic = next((each for each in self.project.flow.topics.values() if each.name == name), Topic())
-        largest = _max_bytes([self.known[each] for each in sources]) + _LETTER_HEADROOM
+        """Find or create a dead-letter topic.
+
+        A new one has unlimited retention, and room for the largest record of a source with the failure's
+        headers.
+        """
+        topic = next((topic for topic in self.project.flow.topics.values() if topic.name == name), Topic())
+        largest = _max_bytes([self.known[source] for source in sources]) + _LETTER_HEADROOM
         config = {"cleanup.policy": "delete", "max.message.bytes": str(largest), **FOREVER}
         return await self.ensure(name, topic.partitions or 1, config | topic.config)
 
 
 def _max_bytes(topics: Sequence[TopicInfo]) -> int:
-    return max([_DEFAULT_MAX_BYTES, *(int(each.config.get("max.message.bytes", 0)) for each in topics)])
+    return max([_DEFAULT_MAX_BYTES, *(int(info.config.get("max.message.bytes", 0)) for info in topics)])
 
 
 def _inherited(sources: Sequence[TopicInfo]) -> dict[str, str]:
-    """Records keep their timestamps, so a sink with a shorter retention could delete them on arrival."""
+    """Derive a new sink's topic config from its sources.
+
+    Records keep their timestamps, so a sink with a shorter retention could delete them on arrival.
+    """
     config = {}
-    spans = [-1 if each.compacted else int(each.config.get("retention.ms", -1)) for each in sources]
+    spans = [-1 if info.compacted else int(info.config.get("retention.ms", -1)) for info in sources]
     if spans:
         config["retention.ms"] = str(-1 if -1 in spans else max(spans))
     if _max_bytes(sources) > _DEFAULT_MAX_BYTES:

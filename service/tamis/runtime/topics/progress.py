@@ -65,9 +65,9 @@ async def read_progress(broker: Broker, service: Service) -> dict[str, dict[str,
         async with aclosing(broker.read({tp: span.start}, {tp: span.end})) as chunks:
             async for chunk in chunks:
                 found |= {
-                    each.key.decode(): json.decode(each.value)
-                    for each in chunk.messages
-                    if each.key and each.value
+                    message.key.decode(): json.decode(message.value)
+                    for message in chunk.messages
+                    if message.key and message.value
                 }
     for entry in found.values():
         check_format(f"topic {name}", entry.pop("version"), FORMAT_VERSION)

@@ -1,4 +1,4 @@
-"""Makes sure of the topics that a service needs, before each group session."""
+"""Provisions the topics that a service needs, before each group session."""
 
 from tamis.dataflow.defaults import is_path
 from tamis.errors import ConfigError

@@ -1,4 +1,4 @@
-"""From a batch's keys to their rows, through the cache if there is one."""
+"""Fetches the rows for a batch's join keys, through the cache if there is one."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
@@ -14,18 +14,23 @@ from tamis.steps.joining.function import FunctionSide, LookupFunction
 from tamis.steps.joining.sides import Answer, Row, Side, StoredSide
 
 CACHE_BYTES = 32 << 20
-"""Of one step: its keys and rows as JSON, plus `_OVERHEAD` for each key."""
+"""The size limit of one step's cache: its keys and rows as JSON, plus `_OVERHEAD` for each key."""
 _OVERHEAD = 300
 
 
 class _Entry(NamedTuple):
+    """A key's cached rows as JSON, with their expiry time and size."""
+
     until: float
     rows: bytes
     size: int
 
 
 class Cache:
-    """All entries live equally long, so the oldest is the first to expire, and the first to make room."""
+    """A TTL cache of rows by key.
+
+    All entries have the same TTL, so the oldest is the first to expire or be evicted.
+    """
 
     def __init__(self, seconds: float, clock: Clock) -> None:
         self._seconds, self._clock, self._size = seconds, clock, 0
@@ -48,7 +53,9 @@ class Cache:
             self._size -= entries.popitem(last=False)[1].size
 
 
-class Finder:
+class RowFetcher:
+    """Fetches a join's rows from its lookup, or from the cache."""
+
     def __init__(self, name: str, columns: Sequence[str], cache: float | None, ctx: OperatorContext) -> None:
         lookup = ctx.lookup(name)
         self.side: Side = (
@@ -59,9 +66,12 @@ class Finder:
         self._columns, self._cache = columns, Cache(cache, ctx.clock) if cache else None
 
     def answers(self, batch: Batch, columns: Sequence[Sequence[Any]]) -> Sequence[Answer]:
-        """`columns` has a list of values for each key column. Keys of different kinds are asked for apart."""
+        """Fetch the rows, or the error, for each record.
+
+        `columns` has a list of values for each key column. Keys of different kinds are fetched separately.
+        """
         keys = list(zip(*columns))
-        if self._cache is None and all(set(map(type, each)) in ({str}, {int}) for each in columns):
+        if self._cache is None and all(set(map(type, column)) in ({str}, {int}) for column in columns):
             return self.side.ask(batch, range(len(keys)), keys)
         answers, unknown = self._known(keys)
         for indexes in unknown.values():
@@ -72,7 +82,7 @@ class Finder:
         return answers
 
     def _known(self, keys: Sequence[Key]) -> tuple[list[Answer], dict[tuple[str, ...], list[int]]]:
-        """The answers that need no question, and the indexes of the other keys by their kinds."""
+        """Return the answers that need no fetch, and the indexes of the other keys by their kinds."""
         answers: list[Answer] = [()] * len(keys)
         unknown: dict[tuple[str, ...], list[int]] = {}
         cached: dict[Hashable, list[Row] | None] = {}

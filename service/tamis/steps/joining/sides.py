@@ -10,28 +10,36 @@ from tamis.formats.values.keys import Key, TooManyMatches, WrongKind, identity
 
 Row = dict[str, Any]
 Answer = Sequence[Row] | BaseException
-"""A key's rows, which nobody may change, or why its record fails."""
+"""A key's rows, which must not be mutated, or the error that fails its record."""
 
 
 class RightSide(Protocol):
     """A table, a file or a topic. Either call may raise `Unavailable`."""
 
     def columns(self) -> Sequence[str]:
-        """Those that a record with no match is padded with."""
+        """Return the columns that a record with no match is padded with."""
 
     def matches(self, columns: Sequence[str], keys: Sequence[Key]) -> list[Sequence[Row]]:
         """The rows of each key. Raises RecordError if any key is at fault."""
 
 
 class Side(Protocol):
+    """A lookup or a lookup function, with a result or an error per record."""
+
     def columns(self) -> Sequence[str]: ...
 
     def ask(self, batch: Batch, indexes: Sequence[int], keys: Sequence[Key]) -> Sequence[Answer]:
-        """For these records of the batch. Their keys have no null, and are of the same kinds."""
+        """Fetch the rows for these records of the batch.
+
+        Their keys have no null, and are of the same kinds.
+        """
 
 
 class StoredSide:
-    """Finds out which keys a lookup refuses, so that their records fail alone."""
+    """A `Side` over a `RightSide`.
+
+    It bisects the keys that the lookup refuses, so that only their records fail.
+    """
 
     def __init__(self, lookup: RightSide, columns: Sequence[str]) -> None:
         self._lookup, self._columns = lookup, columns

@@ -24,10 +24,10 @@ def instant(value: Any, label: str) -> int | float:
         found = "missing" if value is None else kind_of(value)
         raise RecordError(f"{label} is {found}; it should be epoch milliseconds or ISO 8601 text")
     try:
-        moment = datetime.fromisoformat(value.strip())
+        time = datetime.fromisoformat(value.strip())
     except ValueError:
         raise RecordError(f"{label} is {value[:80]!r}, which is not an ISO 8601 time") from None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) / timedelta(milliseconds=1)
+    return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) / timedelta(milliseconds=1)
 
 
 class TimeExtractor:
@@ -38,7 +38,7 @@ class TimeExtractor:
         self.expression, self.clock, self.bounded = expression, clock, bounded
 
     def given(self, batch: Batch, column: Sequence[Any] | None) -> Sequence[Any]:
-        return [each.timestamp for each in batch.messages] if column is None else column
+        return [message.timestamp for message in batch.messages] if column is None else column
 
     def all_usable(self, times: Sequence[Any]) -> bool:
         """Whether `read` would give each of them back as it is."""

@@ -1,4 +1,4 @@
-"""An aggregate's way in and way out: from records to keys and totals, and from those to results."""
+"""An aggregate's input and output: records to keys and totals, and those to results."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +23,8 @@ Totals = Sequence[Any]
 
 @dataclass(frozen=True)
 class Measure:
+    """One of an aggregate's values: a function and its argument."""
+
     text: str
     total: Total
     argument: Expression | None
@@ -32,7 +34,10 @@ class Measure:
 
 
 class Groups:
-    """The state's key is the group's value as JSON, or an array of them if there is not exactly one."""
+    """Evaluates an aggregate's groups and measures.
+
+    The state's key is the group's value as JSON, or an array of them if there is not exactly one.
+    """
 
     def __init__(
         self,
@@ -42,10 +47,10 @@ class Groups:
         ctx: OperatorContext,
     ) -> None:
         self.names, self.measures, self.step = list(group_by), dict(values), ctx.name
-        expressions = [*group_by.values(), *(each.argument for each in values.values()), time]
-        self.columns = Columns([each for each in expressions if each], ctx.context)
-        self.empty: Totals = [each.total.empty for each in values.values()]
-        combiners = [each.total.combine for each in values.values()]
+        expressions = [*group_by.values(), *(measure.argument for measure in values.values()), time]
+        self.columns = Columns([expression for expression in expressions if expression], ctx.context)
+        self.empty: Totals = [measure.total.empty for measure in values.values()]
+        combiners = [measure.total.combine for measure in values.values()]
         first = combiners[0]
         self.combine: Callable[[Totals, Totals], Totals] = (
             (lambda left, right: (first(left[0], right[0]),))
@@ -56,15 +61,18 @@ class Groups:
     def read(
         self, batch: Batch, time_check: Callable[[Batch, Sequence[Any] | None], Check] | None = None
     ) -> tuple[Sequence[bytes], Sequence[Totals], Sequence[int]]:
-        """Each record's key, its own totals, and its time if asked for. Those that cannot give them fail."""
+        """Return each record's key, its own totals, and its time if asked for.
+
+        Records that cannot give them fail.
+        """
         columns = iter(self.columns.of(batch))
         if not (count := len(batch)):
             return [], [], []
         groups = [next(columns) for _ in self.names]
         checks = [key_check(groups[0] if len(groups) == 1 else list(map(list, zip(*groups))) or [[]] * count)]
-        for each in self.measures.values():
-            lift = functools.partial(_lift, each)
-            checks.append((next(columns), lift) if each.argument else ([1] * count, None))
+        for measure in self.measures.values():
+            lift = functools.partial(_lift, measure)
+            checks.append((next(columns), lift) if measure.argument else ([1] * count, None))
         checks.append(time_check(batch, next(columns, None)) if time_check else ([0] * count, None))
         keys, *totals, times = prepared(batch, checks)
         return keys, list(zip(*totals)), times
@@ -78,7 +86,7 @@ class Groups:
             columns, record_keys = [groups], groups
         else:
             columns = list(map(list, zip(*groups)))
-            record_keys = [dict(zip(names, each)) or self.step for each in groups]
+            record_keys = [dict(zip(names, group)) or self.step for group in groups]
         for number, measure in enumerate(self.measures.values()):
             columns.append(list(map(measure.total.result, map(itemgetter(number), totals))))
         fields, rows = [*names, *self.measures, *window], zip(*columns, *map(repeat, window.values()))

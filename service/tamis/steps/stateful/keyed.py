@@ -16,7 +16,7 @@ from tamis.steps.stateful.keys import quick_state_keys, state_key
 EXPIRY_LIMIT = 20_000
 """About how many keys one call of `on_watermark` expires, so that a transaction stays small."""
 Check = tuple[Sequence[Any], Callable[[Any], Any] | None]
-"""A column, and what each of its items must go through. None: it is fit as it is."""
+"""A column, and the function that validates and converts each item. None if the column needs none."""
 
 
 def prepared(batch: Batch, checks: Sequence[Check]) -> list[Sequence[Any]]:

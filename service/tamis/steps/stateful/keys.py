@@ -30,7 +30,10 @@ def by_partition(partitions: Sequence[TopicPartition]) -> Iterator[tuple[TopicPa
 
 
 def state_key(value: Any) -> bytes:
-    """Equal only for values of one type and worth: 1 and 1.0 are one key; 1, "1" and true are three."""
+    """Encode a value as a state key.
+
+    Keys are equal only for equal JSON values: 1 and 1.0 are one key; 1, "1" and true are three.
+    """
     key = json.encode([_canonical(value)])[1:-1]  # a level deeper, as it will be in an aggregate's result
     if len(key) > MAX_KEY_BYTES:
         raise RecordError(f"the key has {len(key):,} bytes, and state takes keys of up to {MAX_KEY_BYTES:,}")
@@ -38,7 +41,10 @@ def state_key(value: Any) -> bytes:
 
 
 def quick_state_keys(values: Sequence[Any]) -> list[bytes] | None:
-    """What `state_key` gives for each, if they are all of the usual kinds."""
+    """Compute `state_key` for all values at once.
+
+    None unless all are text, integers, booleans or null, and fit.
+    """
     if not set(map(type, values)) <= {str, int, bool, type(None)}:
         return None
     try:

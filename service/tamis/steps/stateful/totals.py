@@ -23,7 +23,10 @@ decode_totals = msgspec.json.Decoder(float_hook=Decimal).decode
 
 @dataclass(frozen=True)
 class Total:
-    """`lift` makes the total of one value, `combine` that of two totals, and `result` what is published."""
+    """An aggregate function.
+
+    `lift` makes the total of one value, `combine` that of two totals, and `result` what is published.
+    """
 
     lift: Callable[[Any, str], Any]
     combine: Callable[[Any, Any], Any]

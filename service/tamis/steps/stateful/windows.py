@@ -1,7 +1,7 @@
 """The three ways to keep an aggregate's totals: by group, by group and fixed window, by group and session.
 
-Totals are stored as JSON. A fixed window's key ends with the window's end, when it falls due. A group's
-sessions are one list of [start, end, totals], which falls due with the first of them.
+Totals are stored as JSON. A fixed window's key ends with the window's end, when it expires. A group's
+sessions are one list of [start, end, totals], whose timer is set by the first of them.
 """
 
 import bisect
@@ -28,10 +28,12 @@ from tamis.steps.stateful.totals import decode_totals, encode_totals
 
 _SESSION_BYTES = 100  # its start and end, and room for its totals to grow
 _CLOSED = "closed"
-"""The note that says up to when windows have closed."""
+"""The metadata key for the time up to which windows have closed."""
 
 
 class Timing(NamedTuple):
+    """A window's length, slide, grace period, idle timeout and time expression."""
+
     length_ms: int
     slide_ms: int
     grace_ms: int
@@ -52,6 +54,8 @@ def _emitted(tp: TopicPartition, results: Sequence[tuple[Any, bytes]], timestamp
 
 
 class _Aggregate(KeyedStep):
+    """The base of the aggregate steps."""
+
     def hold(self, batch: Batch, failures: Failures) -> None:
         batch.fail(failures)
         batch.notes["held"] = len(batch)
@@ -62,6 +66,8 @@ class _Aggregate(KeyedStep):
 
 
 class Unwindowed(_Aggregate):
+    """An aggregate with no window: running totals on a topic, final totals on bounded input."""
+
     def __init__(self, groups: Groups, ctx: OperatorContext) -> None:
         super().__init__(ctx, None, idle=60.0)
         self.groups = groups
@@ -81,7 +87,7 @@ class Unwindowed(_Aggregate):
                 except RecordError as error:
                     failures[index] = error
             store.put_many(
-                {key: encode_timer(FOREVER) + encode_totals(each) for key, each in touched.items()}
+                {key: encode_timer(FOREVER) + encode_totals(total) for key, total in touched.items()}
             )
         if self.bounded:
             self.hold(batch, failures)
@@ -90,8 +96,8 @@ class Unwindowed(_Aggregate):
             results = self.groups.results([key for i, key in enumerate(keys) if i not in failures], so_far)
             batch.expand(
                 [
-                    [PlainMessage(*each, [], old.timestamp, old.offset)]
-                    for each, old in zip(results, batch.messages)
+                    [PlainMessage(*result, [], old.timestamp, old.offset)]
+                    for result, old in zip(results, batch.messages)
                 ]
             )
 
@@ -119,6 +125,8 @@ class Unwindowed(_Aggregate):
 
 
 class _Windowed(_Aggregate):
+    """The base of the windowed aggregates: refuses late records, and closes windows by the watermark."""
+
     def __init__(self, groups: Groups, timing: Timing, ctx: OperatorContext) -> None:
         super().__init__(ctx, timing.time, timing.idle)
         self.groups, self.timing, self.holds_ms = groups, timing, timing.length_ms
@@ -133,7 +141,7 @@ class _Windowed(_Aggregate):
             indexes: Sequence[int] = range(span.start, span.stop)
             if not self.bounded:
                 stream_times = store.advance(tp, times[span])
-                if self.follows:  # these records come in the order of their release, which makes none late
+                if self.follows:  # these records come in the order of their emission, which makes none late
                     stream_times = [-FOREVER] * len(stream_times)
                 missed = self._late(store, times[span], stream_times)
                 failures |= {span.start + position: error for position, error in missed.items()}
@@ -157,8 +165,11 @@ class _Windowed(_Aggregate):
         }
 
     def close_time(self, watermark: Watermark) -> int:
-        """When all is quiet, the open windows that the wall clock has passed close. Time moves no further
-        than they reach, so a producer that has only paused loses none of its later windows."""
+        """Return the time up to which windows close.
+
+        When all partitions are idle, the open windows that the wall clock has passed close. Time moves no
+        further than they reach, so a producer that has only paused loses none of its later windows.
+        """
         store, until = (
             watermark.store,
             watermark.time - (0 if watermark.time == FOREVER else self.timing.grace_ms),
@@ -177,7 +188,7 @@ class _Windowed(_Aggregate):
         return _emitted(watermark.tp, results, max(0, min(end - 1, self.clock.now_ms())))
 
     def deadline(self, time: int) -> int:
-        """Once windows have closed up to this time, a record of that time is late."""
+        """Return the close time from which a record of this time is late."""
         raise NotImplementedError
 
     def add(
@@ -231,21 +242,24 @@ class FixedWindows(_Windowed):
             else:
                 if added is not touched:
                     touched.update(added)
-        store.put_many({slot: slot[-TIMER_SIZE:] + encode_totals(each) for slot, each in touched.items()})
+        store.put_many({slot: slot[-TIMER_SIZE:] + encode_totals(total) for slot, total in touched.items()})
         return failures
 
     def expire(self, watermark: Watermark, keys: Sequence[bytes], until: int) -> Emitted:
         results: Emitted = []
         for suffix, same in groupby(keys, itemgetter(slice(-TIMER_SIZE, None))):
             slots, end = list(same), decode_timer(suffix)
-            groups, totals = [each[:-TIMER_SIZE] for each in slots], _totals_of(watermark.store, slots)
+            groups, totals = [slot[:-TIMER_SIZE] for slot in slots], _totals_of(watermark.store, slots)
             results += self.results(watermark, groups, totals, end - self.timing.length_ms, end)
         super().expire(watermark, keys, until)
         return results
 
 
 class Sessions(_Windowed):
-    """Each record opens a window of the gap's length, and windows that overlap become one."""
+    """Session windows.
+
+    Each record opens a window of the gap's length, and windows that overlap become one.
+    """
 
     def deadline(self, time: int) -> int:
         return time + 1
@@ -291,7 +305,7 @@ class Sessions(_Windowed):
                 results += self.results(watermark, [key], [totals], start, end)
             changes[key] = _stored(sessions[closed:])
         watermark.store.put_many(changes)
-        return sorted(results, key=lambda each: each[1].timestamp)
+        return sorted(results, key=lambda emitted: emitted[1].timestamp)
 
 
 def _stored(sessions: list[Any]) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Finds the topic that a command names."""
+"""Resolves a topic's id or name from the command line."""
 
 from tamis.dataflow.document import read_document
 from tamis.dataflow.project import load_project
@@ -9,26 +9,29 @@ from tamis.topics.contract import Broker, TopicInfo
 from tamis.topics.rules import is_topic_name
 
 
-async def find_topic(topics: Broker, settings: Settings, name: str, *, create: bool) -> TopicInfo:
-    """By its id in the dataflow, else by its name. Users' modules are loaded only if the name will not do."""
+async def find_topic(broker: Broker, settings: Settings, name: str, *, create: bool) -> TopicInfo:
+    """Find a topic by its id in the dataflow, else by its name.
+
+    Users' modules are loaded only if the name alone does not resolve it.
+    """
     project = load_project(settings) if _is_alias(settings, name) else None
     name = project.topic_name(name) if project else name
     if not is_topic_name(name):
         raise ConfigError(f"{name!r} cannot name a topic: use letters, digits, `.`, `_` and `-`")
-    if info := await topics.describe(name):
+    if info := await broker.describe(name):
         return info
-    known = await topics.names()
+    known = await broker.names()
     if settings.chain or settings.dataflow.exists():
         project = project or load_project(settings)
         declared = project.flow.topics
-        if topic := next((each for each in declared.values() if each.matches(name)), None):
+        if topic := next((topic for topic in declared.values() if topic.matches(name)), None):
             if create and settings.create_topics:
-                return await TopicManager(project, topics).declared(name, topic)
+                return await TopicManager(project, broker).declared(name, topic)
             raise RunError(f"topic {name} does not exist yet; `tamis run` creates it")
         known |= declared.keys()
     elif create and not settings.brokers:  # for a chain that another shell is about to run
-        await topics.create(name, 1, {})
-        return await find_topic(topics, settings, name, create=False)
+        await broker.create(name, 1, {})
+        return await find_topic(broker, settings, name, create=False)
     raise RunError(f"there is no topic {name}{suggestion(name, known)}")
 
 
