@@ -28,7 +28,13 @@ class JobThread:
         return future
 
     async def run(self, function: Callable[[], T]) -> T:
-        return await asyncio.wrap_future(self.submit(function))
+        def job() -> T:
+            try:
+                return function()
+            except StopIteration as error:  # an asyncio future refuses it, and would never be done
+                raise RuntimeError("a job raised StopIteration") from error
+
+        return await asyncio.wrap_future(self.submit(job))
 
     def _serve(self) -> None:
         with suppress(SystemExit):
@@ -111,8 +117,11 @@ class LoopThread:
 
 
 def _serve_loop(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.close()
+    """asyncio lets a task's SystemExit or KeyboardInterrupt end the loop. Here they go to the task's caller alone."""
+    while not loop.is_closed():
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+            loop.close()
 
 
 async def first_of(*waits: Awaitable[Any]) -> None:
