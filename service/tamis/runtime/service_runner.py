@@ -110,7 +110,8 @@ class ServiceRunner:
         self._last_commit_error, self._outage = self._outage if self._lost_work else None, None
         source = TopicSource(session, self._source_of, draining=self._until_idle)
         strategy = GroupCommit(session, self._service, self._clock)
-        self._poll_loop = poll_loop = PollLoop(source, processor, strategy, self._committed)
+        poll_loop = PollLoop(source, processor, strategy, self._committed)
+        self._poll_loop, self._restoring = poll_loop, {}
         try:
             await _unless(self._session_end(session, sources), self._restore(processor, session))
             await poll_loop.run(self._session_end(session, sources))
