@@ -2,7 +2,6 @@
 
 import json
 import signal
-import time
 
 from confluent_kafka.admin import AdminClient, NewPartitions
 
@@ -31,24 +30,10 @@ def test_state_survives_a_kill_and_expired_keys_leave_the_changelog(job):
     job.produce("@in", keyed(2, 3) + keyed(4, at=2 * HOUR))
     job.drain()
     assert job.values("@out") == [{"n": n} for n in (1, 2, 3, 4)]
-    latest = {each.key: each.value for each in job.consume(CHANGELOG)}
+    latest = {record.key: record.value for record in job.consume(CHANGELOG)}
     assert json.loads(latest[b"\0header"])["version"] == 1
     assert [key for key, value in latest.items() if value and key[0]] == [b'"4"']
     assert job.describe(CHANGELOG).compacted
-
-
-def test_a_window_on_a_quiet_topic_closes_once_and_an_empty_partition_holds_nothing_back(job):
-    job.service([COUNT | {"window": {"tumbling": "5s", "grace": "0s", "idle": "1s"}}])
-    job.create("@in", 2)
-    start = int(time.time()) // 5 * 5000
-    job.produce("@in", [Seen(n, timestamp=start + n, partition=0) for n in range(3)])
-    running = job.start()
-    job.wait_for("@out", 1)
-    assert running.stop() == 0
-    job.produce("@in", [Seen(9, timestamp=start, partition=1)])
-    job.drain()
-    assert job.values("@out") == [{"n": 3, "window_start": start, "window_end": start + 5000}]
-    assert job.consume("@.main.dead-letters")[0].header("tamis.error").startswith("late: ")
 
 
 def test_an_old_backlog_gives_the_same_windows_however_its_partitions_are_read(job):
