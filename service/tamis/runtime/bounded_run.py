@@ -181,12 +181,12 @@ def _first_signal_deferred() -> Iterator[None]:
 @contextmanager
 def _on_signals(react: Callable[[], None]) -> Iterator[None]:
     signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {each: signal.signal(each, lambda *_: react()) for each in signals}
+    earlier = {number: signal.signal(number, lambda *_: react()) for number in signals}
     try:
         yield
     finally:
-        for each, handler in earlier.items():
-            signal.signal(each, handler)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
 
 
 def _show(project: Project, lines: Sequence[str]) -> None:
