@@ -26,9 +26,13 @@ def _union(models: Iterable[type], tag: str) -> Any:
 
 
 def _with_steps(end: type[EndSettings]) -> type[EndSettings]:
-    """The declaration with `transforms` that take every operator, which its own module cannot know."""
+    """The declaration with `transforms` that take every operator, which its own module cannot know.
+
+    Its `type` loses any default, as a dataflow must give one and the schema should say so."""
+    declared = end.model_fields["type"]
+    tag: Any = declared.annotation, Field(description=declared.description)
     transforms: Any = Transforms, Field([], description=EndSettings.model_fields["transforms"].description)
-    return create_model(end.__name__, __base__=end, __doc__=end.__doc__, transforms=transforms)
+    return create_model(end.__name__, __base__=end, __doc__=end.__doc__, type=tag, transforms=transforms)
 
 
 if TYPE_CHECKING:

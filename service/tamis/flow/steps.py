@@ -3,9 +3,11 @@
 import inspect
 import keyword
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, Self
 
 from tamis.errors import ConfigError
+from tamis.extensions import entries, refusal
 from tamis.steps.base import Operator
 from tamis.steps.calling.operator import FunctionOperator
 from tamis.steps.registry import built_in_operators, operators
@@ -13,6 +15,10 @@ from tamis.steps.registry import built_in_operators, operators
 
 class Steps:
     """The base of `Flow` that has these methods."""
+
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        _check_method_names(cls)
+        return super().__new__(cls)
 
     def _step(self, settings: Mapping[str, Any]) -> Self:
         raise NotImplementedError
@@ -27,6 +33,16 @@ class Steps:
 
 def method_name(operator: str) -> str:
     return operator.replace("-", "_") + "_" * keyword.iskeyword(operator)
+
+
+@cache
+def _check_method_names(flow: type[Steps]) -> None:
+    """Raises ConfigError if an installed operator's method would be hidden by another. A user's subclass may do so."""
+    taken = {name for base in flow.__mro__ if base.__module__.startswith("tamis.") for name in vars(base)}
+    for entry in entries("operators"):
+        if (name := method_name(entry.name)) in taken:
+            raise refusal(entry, f"Flow has a method `{name}` already; rename it, or uninstall it")
+        taken.add(name)
 
 
 def summary_of(declared: type[Operator]) -> str:

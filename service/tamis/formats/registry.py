@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from tamis.errors import RecordError, Unavailable
-from tamis.extensions import extensions
+from tamis.extensions import entries, extensions, refusal
 from tamis.formats.converters import Converter
 
 BUILT_IN_FORMATS = ("raw", "json", "avro")
@@ -50,5 +50,11 @@ class InstalledFormat(Converter):
 
 @cache
 def installed_formats() -> dict[str, InstalledFormat]:
-    found = extensions("formats", Format, BUILT_IN_FORMATS)
-    return {name: InstalledFormat(name, declared()) for name, declared in found.items()}
+    formats = {}
+    for name, declared in extensions("formats", Format, BUILT_IN_FORMATS).items():
+        try:
+            formats[name] = InstalledFormat(name, declared())
+        except Exception as error:
+            entry = entries("formats")[name]
+            raise refusal(entry, f"{entry.value}() failed: {type(error).__name__}: {error}") from None
+    return formats
