@@ -1,9 +1,12 @@
-"""The decorators for users' functions. They attach facts and give the same function back."""
+"""The decorators for users' functions. They attach facts, and leave the function callable as it was."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Protocol, TypedDict, TypeVar, Unpack, overload
+from functools import partial
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack, cast, overload
 
 F = TypeVar("F", bound=Callable[..., Any])
 _FACTS = "__tamis__"
@@ -31,6 +34,65 @@ def facts_of(function: object) -> Facts | None:
     return facts if isinstance(facts, Facts) else None
 
 
+class _Wrapper(partial[Any]):
+    """Carries the facts for a callable that is not a plain function, and passes calls and attributes on to it.
+
+    It is a partial of the plain function behind the callable, if there is one. So `inspect` sees whether that is
+    async or a generator, and its annotations are resolved in its own module.
+    """
+
+    __wrapped__: Callable[..., Any]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+
+def _wrapped(function: Callable[..., Any]) -> _Wrapper:
+    target: Any = function
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = {}
+    while True:
+        if isinstance(target, partial):
+            target, arguments, keywords = target.func, target.args + arguments, target.keywords | keywords
+        elif inspect.ismethod(target) and not isinstance(target.__self__, type):
+            target, arguments = target.__func__, (target.__self__, *arguments)
+        elif inspect.ismethod(target) or not inspect.isfunction(
+            inspect.getattr_static(type(target), "__call__")
+        ):
+            break
+        else:
+            target, arguments = type(target).__call__, (target, *arguments)
+    wrapper = _Wrapper(target, *arguments, **keywords)
+    named = getattr(function, "func", function) if isinstance(function, partial) else function
+    vars(wrapper).update(
+        __wrapped__=function, __name__=getattr(named, "__name__", type(named).__name__), __doc__=named.__doc__
+    )
+    try:
+        inspect.signature(function)
+    except ValueError:  # many builtins have none
+        record = inspect.Parameter("value", inspect.Parameter.POSITIONAL_ONLY)
+        vars(wrapper)["__signature__"] = inspect.Signature([record])
+    return wrapper
+
+
+def _with_facts(function: Any, facts: Facts) -> Any:
+    """What a `def` or `class` statement made is marked and returned itself. Any other callable is wrapped: it may
+    take no attributes, or serve several steps with different options."""
+    is_definition = inspect.isfunction(function) or inspect.isclass(function)
+    is_decorated = "__wrapped__" in getattr(function, "__dict__", ()) and not (
+        inspect.ismethod(function) or isinstance(function, _Wrapper)
+    )
+    if is_definition or is_decorated:
+        with suppress(AttributeError, TypeError):  # from a built-in class
+            setattr(function, _FACTS, facts)
+            return function
+    wrapper = _wrapped(function)
+    setattr(wrapper, _FACTS, facts)
+    return wrapper
+
+
 class Decorator(Protocol):
     @overload
     def __call__(self, function: F, /) -> F: ...
@@ -44,8 +106,7 @@ def _decorator(kind: str, doc: str) -> Decorator:
             return lambda function: decorate(function, **options)
         if not callable(function):
             raise TypeError(f"@tamis.{decorate.__name__} takes its options by name, such as timeout='5s'")
-        setattr(function, _FACTS, Facts(kind, options))
-        return function
+        return _with_facts(function, Facts(kind, options))
 
     decorate.__name__ = decorate.__qualname__ = kind.replace("-", "_")
     decorate.__doc__ = doc
@@ -63,8 +124,7 @@ def resource(function: F) -> F:
 
     The function (plain or async) returns it, or yields it and cleans up afterwards. It runs once per worker.
     """
-    setattr(function, _FACTS, Facts("resource"))
-    return function
+    return cast(F, _with_facts(function, Facts("resource")))
 
 
 class State(Protocol):

@@ -1,24 +1,19 @@
 """Loads the user's modules from `operators/`."""
 
 import importlib
-import importlib.util
 import inspect
-import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tamis.dataflow.importing import PACKAGE, make_importable
 from tamis.decorators import facts_of
 from tamis.errors import Problem, suggestion
 from tamis.functions.settings import decorator_settings
 from tamis.functions.signature import describe
-
-_PACKAGE = "operators"
 
 
 @dataclass
@@ -35,7 +30,9 @@ def load_operators(folder: Path) -> Operators:
         return found
     make_importable(folder)
     files = [
-        each for each in folder.rglob("*.py") if not any(p[0] == "." for p in each.relative_to(folder).parts)
+        file
+        for file in folder.rglob("*.py")
+        if not any(part[0] == "." for part in file.relative_to(folder).parts)
     ]
     modules = []
     for file in sorted(files):
@@ -44,46 +41,15 @@ def load_operators(folder: Path) -> Operators:
         except (Exception, SystemExit) as error:
             found.problems.append(_load_problem(error, folder, file))
     found.problems = list(dict.fromkeys(found.problems))
-    _collect(modules, found, folder)
+    places = _collect(modules, found, folder)
     if not found.problems:
-        _check_signatures(found, folder)
+        _check_signatures(found, places)
     return found
-
-
-class _ShortNames(MetaPathFinder, Loader):
-    """Makes `helpers` the same module as `operators.helpers`. It is asked last, so that an
-    `operators/email.py` cannot hide Python's own module."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if "." in name or not ((self.folder / f"{name}.py").is_file() or (self.folder / name).is_dir()):
-            return None
-        importlib.import_module(f"{_PACKAGE}.{name}")
-        return ModuleSpec(name, self)
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = sys.modules[f"{_PACKAGE}.{module.__name__}"]
-
-
-def make_importable(folder: Path) -> None:
-    """Its modules can then be imported as `helpers`, `.helpers` or `operators.helpers`. Those of a folder
-    that was loaded before are forgotten, as `diff` loads two."""
-    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _ShortNames)]
-    for name, module in list(sys.modules.items()):
-        if isinstance(module, ModuleType) and str(vars(module).get("__name__")).partition(".")[0] == _PACKAGE:
-            del sys.modules[name]
-    spec = ModuleSpec(_PACKAGE, None, is_package=True)
-    spec.submodule_search_locations = [str(folder.absolute())]
-    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-    sys.meta_path.append(_ShortNames(folder.absolute()))
-    importlib.invalidate_caches()
 
 
 def _import(folder: Path, file: Path) -> ModuleType:
     parts = file.relative_to(folder).with_suffix("").parts
-    return importlib.import_module(".".join((_PACKAGE, *parts)).removesuffix(".__init__"))
+    return importlib.import_module(".".join((PACKAGE, *parts)).removesuffix(".__init__"))
 
 
 def _load_problem(error: BaseException, folder: Path, file: Path) -> Problem:
@@ -94,7 +60,9 @@ def _load_problem(error: BaseException, folder: Path, file: Path) -> Problem:
     message = f"{type(error).__name__}: {error}"
     if isinstance(error, AttributeError | NameError) and error.name:
         message += _name_hint(error)
-    frames = [each for each in traceback.extract_tb(error.__traceback__) if _is_inside(each.filename, folder)]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if _is_inside(frame.filename, folder)
+    ]
     if not frames:
         return Problem(message, str(file), 1, 1)
     return Problem(
@@ -119,32 +87,37 @@ def _shown(file: str, folder: Path) -> str:
     return str(folder / Path(file).relative_to(folder.absolute())) if _is_inside(file, folder) else file
 
 
-def _at(function: Callable[..., Any], folder: Path, message: str) -> Problem:
+def _place(function: Callable[..., Any], module: ModuleType, folder: Path) -> Problem:
+    """Where a function is defined. For a builtin or a callable object, the module that has a name for it."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return (
-        Problem(message, _shown(code.co_filename, folder), code.co_firstlineno, 1)
-        if code
-        else Problem(message)
-    )
+    if code is None:
+        return Problem("", _shown(module.__file__ or str(folder), folder), 1, 1)
+    return Problem("", _shown(code.co_filename, folder), code.co_firstlineno, 1)
 
 
-def _collect(modules: list[ModuleType], found: Operators, folder: Path) -> None:
+def _collect(modules: list[ModuleType], found: Operators, folder: Path) -> dict[str, Problem]:
+    """Add the modules' functions to `found`, and give the place of each decorated one."""
     plain: dict[str, list[Callable[..., Any]]] = {}
+    places: dict[str, Problem] = {}
     for module in modules:
-        for name, each in vars(module).items():
-            if callable(each) and facts_of(each):
-                first = found.functions.setdefault(name, each)
-                if (where := _at(first, folder, "")) != _at(each, folder, ""):
-                    message = f"{name} is also defined at {where.file}:{where.line}; rename one of them"
-                    found.problems.append(_at(each, folder, message))
-            elif inspect.isfunction(each) and each.__module__ == module.__name__ and not name.startswith("_"):
-                plain.setdefault(name, []).append(each)
+        for name, value in vars(module).items():
+            if callable(value) and facts_of(value):
+                place = _place(value, module, folder)
+                first = places.setdefault(name, place)
+                if found.functions.setdefault(name, value) is not value:
+                    message = f"{name} is also defined at {first.file}:{first.line}; rename one of them"
+                    found.problems.append(replace(place, message=message))
+            elif (
+                inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_")
+            ):
+                plain.setdefault(name, []).append(value)
     found.functions = {name: only[0] for name, only in plain.items() if len(only) == 1} | found.functions
+    return places
 
 
-def _check_signatures(found: Operators, folder: Path) -> None:
+def _check_signatures(found: Operators, places: dict[str, Problem]) -> None:
     """A faulty function is reported where it is defined, and not again at each step that uses it."""
-    kinds = {name: facts.kind for name, each in found.functions.items() if (facts := facts_of(each))}
+    kinds = {name: facts.kind for name, call in found.functions.items() if (facts := facts_of(call))}
     resources = [name for name, kind in kinds.items() if kind == "resource"]
     for name, kind in kinds.items():
         try:
@@ -154,12 +127,13 @@ def _check_signatures(found: Operators, folder: Path) -> None:
                 function = describe(found.functions[name], resources)
                 function.argument(decorator_settings(function).batch)
         except ValueError as error:
-            found.problems.append(_at(found.functions.pop(name), folder, str(error)))
+            del found.functions[name]
+            found.problems.append(replace(places[name], message=str(error)))
 
 
 def _check_resource(name: str, function: Callable[..., Any], resources: list[str]) -> None:
-    for each in inspect.signature(function).parameters.values():
-        if each.default is each.empty and each.name not in {"context", *resources} - {name}:
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.default is parameter.empty and parameter.name not in {"context", *resources} - {name}:
             raise ValueError(
-                f"the resource {name} may take `context` and other resources, but not {each.name!r}"
+                f"the resource {name} may take `context` and other resources, but not {parameter.name!r}"
             )

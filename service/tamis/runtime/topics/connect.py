@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import uvloop
 
-from tamis.dataflow.modules import make_importable
+from tamis.dataflow.importing import make_importable
 from tamis.errors import ConfigError
 from tamis.settings import Settings
 from tamis.topics.contract import Broker
