@@ -75,7 +75,7 @@ def test_the_depth_limit_is_exact_whatever_the_strings_hold(value, wraps):
         return 0 if inner is None else 1 + max(map(depth, inner), default=0)
 
     payload = b"[" * wraps + standard.dumps(value).encode() + b"]" * wraps
-    assert bool(attempt(json.check_depth, [payload])[1]) == (wraps + depth(value) > json.MAX_DEPTH)
+    assert bool(attempt(json.check_limits, [payload])[1]) == (wraps + depth(value) > json.MAX_DEPTH)
 
 
 class OnlyId(msgspec.Struct):

@@ -1,8 +1,10 @@
-"""JSON that keeps every digit, and refuses what it cannot keep."""
+"""Encodes and decodes JSON without losing a digit, and enforces the limits on its depth and size."""
 
+import dataclasses
 import math
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from functools import partial
 from itertools import accumulate, repeat
@@ -10,8 +12,11 @@ from typing import Any, Self
 
 import msgspec
 import pydantic
+import pydantic_core
 
 from tamis.errors import RecordError
+from tamis.formats import scientific, unwritable
+from tamis.formats.json_size import FEW_VALUES_BYTES, MAX_VALUES, has_too_many_values
 
 MAX_DEPTH = 200
 """Arrays and objects inside each other."""
@@ -47,13 +52,45 @@ def number(text: str) -> float:
 
 
 def _with_numbers(written: Any, held: Any) -> Any:
-    """pydantic's JSON has text for a Decimal and null for NaN. This puts the model's own numbers back."""
+    """Put a model's own values back in pydantic's JSON, which has text for a Decimal, null for NaN, and no
+    nanoseconds in a pandas Timestamp."""
     if type(written) is dict and isinstance(held, dict) and len(written) == len(held):
-        return {name: _with_numbers(each, own) for (name, each), own in zip(written.items(), held.values())}
-    if type(written) is list and isinstance(held, list | tuple) and len(written) == len(held):
-        return list(map(_with_numbers, written, held))
-    is_lost = written is None and isinstance(held, float)
+        return {
+            _with_numbers(name, key) if isinstance(key, datetime) else name: _with_numbers(member, own)
+            for (name, member), (key, own) in zip(written.items(), held.items())
+        }
+    if type(written) is list:
+        items = scientific.to_builtin(held) if scientific.is_array(held) else held
+        is_paired = isinstance(items, list | tuple) and len(written) == len(items)
+        return list(map(_with_numbers, written, items)) if is_paired else written
+    if type(written) is type(held):
+        return written
+    if (
+        scientific.is_timestamp(held)
+        and held.nanosecond
+        and written == pydantic_core.to_jsonable_python(held)
+    ):
+        return scientific.to_builtin(held)
+    if written is None and isinstance(held, float):
+        return held if isinstance(held, ExactFloat) else float(held)
+    is_lost = written is None and scientific.is_array(held)
     return held if is_lost or (isinstance(held, Decimal) and written == str(held)) else written
+
+
+def _unpacked(value: Any) -> Any:
+    """What `model_dump` gives, but with lists for sets: it fails on a set of models, as a dict has no hash."""
+    if isinstance(value, pydantic.RootModel):
+        return _unpacked(value.root)
+    if isinstance(value, pydantic.BaseModel):
+        cls = type(value)
+        names = [name for name, field in cls.model_fields.items() if not field.exclude]
+        names += [*(value.model_extra or ()), *cls.model_computed_fields]
+        return {name: _unpacked(getattr(value, name)) for name in names}
+    if dataclasses.is_dataclass(value):
+        return {field.name: _unpacked(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {key: _unpacked(member) for key, member in value.items()}
+    return list(map(_unpacked, value)) if isinstance(value, list | tuple | set | frozenset) else value
 
 
 def _as_builtin(value: Any) -> Any:
@@ -62,11 +99,23 @@ def _as_builtin(value: Any) -> Any:
     if isinstance(value, pydantic.BaseModel):
         # pydantic's warning about a field of another type quotes the value, which must stay out of the log.
         dump = partial(value.model_dump, by_alias=True, warnings=False)
-        return _with_numbers(dump(mode="json"), dump())
-    for builtin in (float, int, str):  # subclasses, such as NumPy's float64
+        written = dump(mode="json", fallback=_converted)
+        try:
+            held = dump()
+        except TypeError:
+            held = _unpacked(value)
+        return _with_numbers(written, held)
+    return _converted(value)
+
+
+def _converted(value: Any) -> Any:
+    """A built-in value for one of a type that the encoder does not know."""
+    if (converted := scientific.to_builtin(value)) is not NotImplemented:
+        return converted
+    for builtin in (float, int, str):  # subclasses
         if isinstance(value, builtin):
             return builtin(value)
-    raise TypeError(f"a value of type {type(value).__name__} cannot be written as JSON")
+    raise unwritable.UnknownType(value)
 
 
 def _finite_stand_in(value: Any) -> Any:
@@ -96,7 +145,9 @@ REFUSALS = (RecordError, *_ENCODE_ERRORS)
 
 
 def is_too_deep(payload: bytes) -> bool:
-    if len(payload) <= MAX_DEPTH or _openings(payload) <= MAX_DEPTH:
+    if len(payload) <= MAX_DEPTH or (payload.find(b"{", 1) < 0 and payload.find(b"[", 1) < 0):
+        return False
+    if _openings(payload) <= MAX_DEPTH:
         return False
     marks = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
@@ -105,29 +156,31 @@ def is_too_deep(payload: bytes) -> bool:
 
 
 def _openings(payload: bytes) -> int:
-    """No fewer than it has. `count` looks at each byte, while `find` and `replace` leap, many times as fast."""
-    if payload.find(b"{", 1) < 0 and payload.find(b"[", 1) < 0:
-        return 1
+    """The opening brackets, in strings too. `count` looks at each byte; `replace` searches many times as fast."""
     if len(payload) < 1000:
         return payload.count(b"[") + payload.count(b"{")
     return 2 * len(payload) - len(payload.replace(b"[", b"")) - len(payload.replace(b"{", b""))
 
 
-def check_depth(payload: bytes) -> None:
+def check_limits(payload: bytes) -> None:
+    """Raises RecordError for JSON that has too many values or is nested too deeply."""
+    if len(payload) > FEW_VALUES_BYTES and has_too_many_values(payload):
+        raise RecordError(f"the JSON has more than the limit of {MAX_VALUES:,} values")
     if is_too_deep(payload):
         raise RecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
 
 
-def check_depths(payloads: Sequence[bytes]) -> None:
+def _check_all_limits(payloads: Sequence[bytes]) -> None:
     """For payloads that are parsed anyway."""
     if max(map(len, payloads), default=0) > SHALLOW_BYTES:
         for payload in payloads:
-            check_depth(payload)
+            check_limits(payload)
 
 
 def decode(payload: bytes) -> Any:
     """Raises RecordError."""
-    check_depth(payload)
+    if len(payload) > MAX_DEPTH:
+        check_limits(payload)
     try:
         return _decode(payload)
     except UnicodeDecodeError:
@@ -139,7 +192,7 @@ def decode(payload: bytes) -> Any:
 
 def decode_all(payloads: Sequence[bytes]) -> list[Any]:
     """What `decode` gives for each. If any is faulty this raises some Exception: ask `decode` which."""
-    check_depths(payloads)
+    _check_all_limits(payloads)
     return list(map(_decode, payloads))
 
 
@@ -150,7 +203,7 @@ def encode(value: Any) -> bytes:
     except RecursionError:
         raise RecordError(f"the value holds itself, or is nested more than {MAX_DEPTH} levels deep") from None
     except _ENCODE_ERRORS as error:
-        raise RecordError(f"cannot be written as JSON: {error}") from None
+        raise RecordError(unwritable.explain(value, error, encode_unchecked, _converted)) from None
     check_written(payload, value)
     return payload
 
@@ -158,15 +211,15 @@ def encode(value: Any) -> bytes:
 def check_written(payload: bytes, value: Any) -> None:
     """For what `encode_unchecked` made of the value. It passes all that is short and has no `null` in it."""
     if len(payload) > SHALLOW_BYTES:
-        check_depth(payload)
+        check_limits(payload)
     if payload.find(b"null") >= 0 and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
-        raise RecordError(f"{path} is NaN or infinite, which JSON cannot hold")
+        raise RecordError(f"{path} {scientific.NOT_FINITE}")
 
 
 def encode_all(values: Sequence[Any]) -> list[bytes]:
     """What `encode` gives for each. If any is faulty this raises some Exception: ask `encode` which."""
     payloads = list(map(encode_unchecked, values))
-    check_depths(payloads)
+    _check_all_limits(payloads)
     if max(map(bytes.find, payloads, repeat(b"null")), default=-1) >= 0 and _may_hold_non_finite(values):
         return list(map(encode, values))
     return payloads

@@ -9,6 +9,7 @@ import msgspec
 
 from tamis.errors import RecordError
 from tamis.formats.json import SHALLOW_BYTES, decode, encode_unchecked, is_too_deep, number
+from tamis.formats.json_size import FEW_VALUES_BYTES, has_too_many_values
 
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAX_DIGITS = 4299  # Python reads no longer integer
@@ -17,9 +18,11 @@ _decode_rounding = msgspec.json.Decoder().decode
 
 
 def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
-    """Whether a bare decoder may be trusted with these: none is nested too deeply. If the decoder is `skipping`
-    fields it checks less of them, so all must be UTF-8 too, with no integer that is too long."""
-    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
+    """Whether a bare decoder may be trusted with these: none is nested too deeply or has too many values. A decoder
+    that is `skipping` fields checks less of them, so all must be UTF-8 too, with no integer that is too long."""
+    if (longest := max(map(len, payloads), default=0)) > SHALLOW_BYTES:
+        if longest > FEW_VALUES_BYTES and any(map(has_too_many_values, payloads)):
+            return False
         for payload in payloads:
             if is_too_deep(payload) or (skipping and _has_long_integer(payload)):
                 return False
@@ -36,7 +39,10 @@ def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
     with suppress(TypeError):  # from a None
         if is_shallow(payloads, skipping=skipping):
             return list(payloads)
-    return [each if each is None or is_shallow([each], skipping=skipping) else b"" for each in payloads]
+    return [
+        payload if payload is None or is_shallow([payload], skipping=skipping) else b""
+        for payload in payloads
+    ]
 
 
 def _has_long_integer(payload: bytes) -> bool:
