@@ -17,6 +17,7 @@ from tamis.functions.outage import Outage
 from tamis.functions.runner import Calls, Stuck
 from tamis.functions.settings import Calling
 from tamis.functions.signature import Function
+from tamis.functions.views import Typed
 from tamis.records import Tombstone
 
 IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Tombstone})
@@ -34,6 +35,8 @@ class Caller:
         self.retried: tuple[type[BaseException], ...] = (TimeoutError, ConnectionError, *calling.retry.on)
         self._outage = Outage(ctx.name)
         self.has_retried = False
+        self.memos: dict[int, object] = {}
+        """By row, for the arguments that were last made."""
 
     def arguments(self, batch: Batch) -> Sequence[Any]:
         """A function that may edit gets a copy of a value that has no bytes to be read from again. A retry
@@ -41,6 +44,9 @@ class Caller:
         values = self.view.read(batch)
         if self.edits and batch.payloads is None:
             values = batch.try_map(own_copy, values)
+        if self.edits and isinstance(self.view, Typed) and self.view.needs_memo:
+            for row, value, text in zip(batch.rows, values, self.view.texts(batch)):
+                self.memos[row] = text and self.view.memo(value, text)
         return as_records(batch, values) if self.whole else values
 
     def results(self, batch: Batch, arguments: Sequence[Any], finish: Finish | None = None) -> list[Any]:

@@ -1,6 +1,6 @@
 """Turns what a function returned into bytes, right after the call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tamis.batch.batch import Batch, Element
@@ -20,7 +20,8 @@ NO_RESULT = (
 class Elements:
     """Each method takes a result and its record's index, and gives the elements for that record."""
 
-    def __init__(self, view: View, batch: Batch) -> None:
+    def __init__(self, view: View, batch: Batch, memos: Mapping[int, object]) -> None:
+        self.memos = memos
         self.view, self.batch = view, batch
         self.texts: Sequence[bytes] = view.texts(batch) if isinstance(view, Typed) and view.model else ()
         self.messages, self.payloads = batch.messages, batch.payloads
@@ -67,5 +68,5 @@ class Elements:
 
     def _payload(self, value: Any, index: int) -> bytes:
         if type(value) is self.view.model and isinstance(self.view, Typed) and self.texts[index]:
-            value = self.view.completed(value, self.texts[index])
+            value = self.view.completed(value, self.texts[index], self.memos.get(self.batch.rows[index]))
         return KEPT.encode(value)

@@ -1,124 +1,162 @@
-"""Keeps what a model does not declare: a three-way merge of JSON values."""
+"""Merges a returned model with what the record had and the model does not hold.
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+Undeclared fields, and the exact text of unchanged scalars, follow their object by identity. A new object has
+none, except the result itself, which stands for the argument.
+"""
+
+from decimal import Decimal
 from typing import Any
 
+import msgspec
+
+from tamis.errors import RecordError
 from tamis.formats import json
-from tamis.functions.models import Names
+from tamis.functions import spelling
+from tamis.functions.models import (
+    Key,
+    Serialized,
+    field_types,
+    is_typed_dict,
+    layout_of,
+    members,
+    parts,
+    unwrapped,
+)
+from tamis.functions.origins import Origin, Origins, Schema
+
+NOTHING_TO_KEEP = object()
+"""The memo of a record that its model writes back in full."""
+_REMEDY = "declare those fields in the model, or return another class or a dict to leave them out"
 
 
-@dataclass(frozen=True)
-class Merge:
-    names: Sequence[Names]
-    """Of the models that rename or leave out some field."""
-    has_decimals: bool
-
-    def of(self, original: Any, before: Any, after: Any) -> Any:
-        """`before` is `original` as the model saw it, and `after` is what the function returned.
-
-        What the model declares comes from `after`, since its validators may have changed it too. But where
-        that is still the original's number or instant, the original's spelling stays, to the last digit.
-        """
-        if type(original) is type(before) is type(after) is dict:
-            return self._objects(original, before, after)
-        if type(original) is type(before) is type(after) is list:
-            return self._lists(original, before, after)
-        if type(original) is type(after) is str:
-            return original if original == after or _same_instant(original, after) else after
-        if _is_number(after) and type(original) is str and self.has_decimals and _is_number(before):
-            return original if _same_digits(before, after) and _reads_as(original, after) else _digits(after)
-        if _is_number(after) and _is_number(original) and _is_number(before):
-            return original if _same_digits(before, after) and _reads_as(original, after) else after
-        return after
-
-    def _objects(self, original: dict[str, Any], before: dict[str, Any], after: dict[str, Any]) -> Any:
-        for names in (each for each in self.names if before.keys() <= each.written):
-            original = {
-                names.moved.get(old, old): value
-                for old, value in original.items()
-                if old not in names.left_out
-            }
-        merged = {**original, **after}
-        for name, seen in before.items():
-            if name not in after:
-                merged.pop(name, None)
-            elif (
-                name in original
-                and type(seen) is not bool
-                and not (type(seen) is str and original[name] == after[name])
-            ):
-                merged[name] = self.of(original[name], seen, after[name])
-        return merged
-
-    def _lists(self, original: list[Any], before: list[Any], after: list[Any]) -> Any:
-        """The model may have sorted the list or made a set of it, so not even `before` is paired by position."""
-        in_place = len(original) == len(before) and all(map(_agree, original, before))
-        sources = range(len(before)) if in_place else _origins(original, before)
-        origins = range(len(after)) if before == after else _origins(before, after)
-        return [
-            item
-            if index is None or (source := sources[index]) is None
-            else self.of(original[source], before[index], item)
-            for item, index in zip(after, origins)
-        ]
+def schema_of(annotation: Any) -> Schema:
+    inside = list(parts(annotation))
+    unwritten: set[Key] = set()
+    for cls in (part for part in inside if isinstance(part, type)):
+        infos = getattr(cls, "__pydantic_fields__", {})
+        for field in layout.fields if (layout := layout_of(cls)) else ():
+            is_excluded = field.attribute in infos and infos[field.attribute].exclude
+            unwritten.update(key for key in field.read_as if is_excluded or key != field.written_as)
+    return Schema([field_types(part).keys() for part in inside if is_typed_dict(part)], unwritten)
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+def memo_of(schema: Schema, argument: Any, text: bytes) -> object:
+    """What `merged` needs to know of the argument as it is now.
 
-
-def _digits(number: Any) -> str:
-    return json.encode_unchecked(number).decode()
-
-
-def _same_digits(one: Any, other: Any) -> bool:
-    return bool(one == other) and getattr(one, "text", None) == getattr(other, "text", None)
-
-
-def _reads_as(original: Any, number: Any) -> bool:
+    An error is kept and not raised: it matters only if the function returns the model.
+    """
     try:
-        return bool(original == number or float(original) == number)
-    except (ValueError, OverflowError):
-        return False
+        written = json.encode_unchecked(argument)
+        if _extends(written, text) or _extends(written, msgspec.json.format(text, indent=-1)):
+            return NOTHING_TO_KEEP
+        return Origins(schema, argument, json.decode(text), json.decode(written))
+    except json.REFUSALS as error:
+        return RecordError(f"the model cannot be written as JSON as it was read: {error}")
 
 
-def _same_instant(original: str, other: str) -> bool:
-    try:
-        one, two = datetime.fromisoformat(original), datetime.fromisoformat(other)
-    except ValueError:
-        return False
-    return (one, one.utcoffset(), len(original) > 10) == (two, two.utcoffset(), len(other) > 10)
+def _extends(written: bytes, text: bytes) -> bool:
+    """Whether `written` is the same object as `text`, perhaps with more fields after its own."""
+    return (
+        written.startswith(text[:-1])
+        and written[len(text) - 1 : len(text)] in (b",", b"}")
+        and text.endswith(b"}")
+    )
 
 
-def _agree(original: Any, seen: Any) -> bool:
-    if type(original) is type(seen) is dict:
-        return all(seen.get(name, value) == value for name, value in original.items())
-    return bool(original == seen)
+def merged(result: Any, memo: object, *, is_flat: bool) -> Any:
+    """Raises RecordError. One memo serves any number of results."""
+    if memo is NOTHING_TO_KEEP:
+        return result
+    written = json.decode(json.encode(result))
+    if isinstance(memo, RecordError):
+        raise RecordError(str(memo))
+    assert isinstance(memo, Origins)
+    merge = _Merge(memo)
+    value = unwrapped(result)
+    complete = merge.value(value, written, memo.by_id.get(id(value), memo.root), None, ())
+    if not is_flat:
+        merge.refuse_deep_copy()
+    return complete
 
 
-def _origins(before: list[Any], after: list[Any]) -> list[int | None]:
-    """Which old item each new one is. The function may have sorted, removed, added or edited some."""
-    waiting: defaultdict[bytes, deque[int]] = defaultdict(deque)
-    for index, item in enumerate(before):
-        waiting[json.encode(item)].append(index)
-    origins = [same.popleft() if (same := waiting.get(json.encode(item))) else None for item in after]
-    free = {index for indexes in waiting.values() for index in indexes}
-    holders = defaultdict(list)
-    for index in free:
-        for field in _fields(before[index]):
-            holders[field].append(index)
-    for position, item in enumerate(after):
-        if origins[position] is None:
-            stays = position if len(before) == len(after) else None
-            votes = Counter(only[0] for field in _fields(item) if len(only := holders[field]) == 1)
-            best = [index for index, count in votes.items() if count == max(votes.values())]
-            origin = best[0] if len(best) == 1 else stays if stays in best or not best else None
-            origins[position] = origin if origin in free else None
-    return origins
+class _Merge:
+    """One walk through a result and its JSON, which it completes."""
+
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
+        self._shares_objects = False
+        """Whether the result is the argument, or has one of its models, dicts, lists or sets."""
+        self._new: dict[type, tuple[Key, ...]] = {}
+        """The path of the first new object of each class."""
+
+    def value(
+        self, value: Any, written: Any, origin: Origin | None, previous: Origin | None, path: tuple[Key, ...]
+    ) -> Any:
+        """`origin` is the value's own, and `previous` that of what was in its place before the call."""
+        if origin and origin.is_unknown:
+            raise RecordError(
+                f"{_shown(path)} cannot be traced to its place in the record, because the model's validators "
+                f"or serializers rearrange it, so its undeclared fields would be lost; {_REMEDY}"
+            )
+        if type(written) not in (dict, list):
+            return _scalar(value, written, origin or previous)
+        inside = members(value, written)
+        if inside is None:
+            return written
+        layout = layout_of(value.__class__)
+        if origin is None:
+            self._new.setdefault(type(value), path)
+        elif origin.value is value and not isinstance(value, tuple | frozenset):  # deepcopy may share those
+            self._shares_objects = True
+        # A new dict or list that is equal to the last one has the same numbers. A new model starts afresh.
+        known = origin or (previous if previous and not layout and previous.written == written else None)
+        for key, member in inside.items():
+            if type(member) not in (str, bool) and member is not None:
+                member = unwrapped(member)
+                own = self._origins.by_id.get(id(member.value if type(member) is Serialized else member))
+                before = known.members.get(key) if known else None
+                if type(member) is Serialized and before and before.is_unknown:
+                    own = before
+                written[key] = self.value(member, written[key], own, before, (*path, key))
+        return _with_undeclared(written, origin) if origin and (layout or origin.undeclared) else written
+
+    def refuse_deep_copy(self) -> None:
+        """A result that shares no object with the argument may be a deep copy. Its objects then stand for the
+        argument's, but nothing says which for which."""
+        if self._shares_objects:
+            return
+        for origin in self._origins.by_id.values():
+            has_undeclared = origin.undeclared or origin.is_unknown
+            if has_undeclared and origin is not self._origins.root and type(origin.value) in self._new:
+                raise RecordError(
+                    f"the result shares no object with the argument, as after a deep copy, so the undeclared "
+                    f"fields of {_shown(self._new[type(origin.value)])} would be lost; change the argument in "
+                    f"place, {_REMEDY}"
+                )
 
 
-def _fields(item: Any) -> list[tuple[str, bytes]]:
-    return [(name, json.encode(value)) for name, value in item.items()] if type(item) is dict else []
+def _scalar(value: Any, written: Any, origin: Origin | None) -> Any:
+    if origin is None:
+        return written
+    if origin.is_respelled and spelling.is_same(origin.written, written):
+        return origin.original
+    if type(value) is Decimal and type(origin.original) is str and spelling.is_number(written):
+        return spelling.digits(written)  # a Decimal that came as a string stays one
+    return written
+
+
+def _with_undeclared(written: Any, origin: Origin) -> Any:
+    """In the record's order of fields, with new ones last."""
+    if type(written) is not type(origin.original):
+        return written
+    if type(written) is list:  # an array-like Struct
+        if origin.undeclared and len(written) != min(origin.undeclared):
+            raise RecordError(f"the undeclared items of an array-like Struct would change places; {_REMEDY}")
+        return [*written, *origin.undeclared.values()]
+    fields = origin.undeclared | written
+    order = (origin.renamed.get(key, key) for key in origin.original)
+    return {key: fields[key] for key in order if key in fields} | fields
+
+
+def _shown(path: tuple[Key, ...]) -> str:
+    return "$" + "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path)

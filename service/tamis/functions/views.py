@@ -4,7 +4,6 @@ import dataclasses
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -14,8 +13,11 @@ from tamis.batch.batch import Batch
 from tamis.errors import RecordError
 from tamis.formats import json, quick_json
 from tamis.formats.converters import BYTES, JSON, TEXT, Json
-from tamis.functions.merge import Merge
-from tamis.functions.models import field_types, names_of, parts
+from tamis.functions.merge import memo_of, merged, schema_of
+from tamis.functions.models import field_types, is_flat, is_pydantic, parts
+
+_MOST_LISTED_ERRORS = 10_000
+"""pydantic lists all of a record's errors or none, and each takes about 1 KiB."""
 
 
 class View:
@@ -82,10 +84,10 @@ class Typed(View):
         self.label = getattr(model or annotation, "__name__", str(annotation))
         self.decoder: Callable[[bytes], Any]
         inside = list(parts(annotation))
-        self._merge = Merge(list(filter(None, map(names_of, inside))), Decimal in inside)
-        self.is_strict = not any(
-            hasattr(each, "__pydantic_validator__") for each in inside
-        )  # pydantic reads NaN
+        self._schema = schema_of(annotation)
+        self.needs_memo: bool = model is not None and not is_flat(model, annotation)
+        """Whether `memo` must be called before the function. For a flat model the text says all."""
+        self.is_strict = not any(map(is_pydantic, inside))  # pydantic reads NaN
         if not self.is_strict:
             self.decoder = pydantic.TypeAdapter(annotation).validate_json
         else:
@@ -122,23 +124,27 @@ class Typed(View):
         try:
             return None if text is None else self.decoder(text)
         except pydantic.ValidationError as error:
+            if error.error_count() > _MOST_LISTED_ERRORS:
+                raise RecordError(f"does not fit {self.label}: {error.error_count():,} errors") from None
             faults = (
-                f"{'.'.join(map(str, each['loc'])) or '$'}: {each['msg']}" for each in error.errors()[:5]
+                f"{'.'.join(map(str, fault['loc'])) or '$'}: {fault['msg']}" for fault in error.errors()[:5]
             )
             raise RecordError(f"does not fit {self.label}: {'; '.join(faults)}") from None
         except Exception as error:  # the model's own checks may raise anything
             raise RecordError(f"does not fit {self.label}: {error}") from None
 
-    def completed(self, result: Any, text: bytes, seen: bytes | None = None) -> Any:
-        """The returned model, with all that it does not declare. `seen` is the model as it was given, encoded."""
-        seen = seen or json.encode(self.decode(text))
-        if (
-            seen.startswith(text[:-1])
-            and seen[len(text) - 1 : len(text)] in (b",", b"}")
-            and text.endswith(b"}")
-        ):
-            return result  # the model wrote the record back as it was, and perhaps some defaults after it
-        return self._merge.of(json.decode(text), json.decode(seen), json.decode(json.encode(result)))
+    def memo(self, argument: Any, text: bytes) -> object:
+        """What `completed` needs to know of the argument, taken before the function can change it."""
+        return memo_of(self._schema, argument, text)
+
+    def completed(self, result: Any, text: bytes, memo: object) -> Any:
+        """The returned model with all that it does not declare, for `json.encode`. Raises RecordError.
+
+        `memo` is None unless `needs_memo`.
+        """
+        if memo is None:
+            memo = self.memo(self.decode(text), text)
+        return merged(result, memo, is_flat=not self.needs_memo)
 
 
 def _is_unparsed(value: Any, batch: Batch) -> bool:
@@ -148,7 +154,7 @@ def _is_unparsed(value: Any, batch: Batch) -> bool:
 
 def without_none(annotation: Any) -> Any:
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        others = [each for each in typing.get_args(annotation) if each is not type(None)]
+        others = [choice for choice in typing.get_args(annotation) if choice is not type(None)]
         if len(others) == 1:
             return others[0]
     return annotation
@@ -158,7 +164,7 @@ def view_for(annotation: Any) -> View:
     """Raises TypeError for a type that no record can be turned into."""
     core = without_none(annotation)
     base = typing.get_origin(core) or core
-    inner = [each for each in typing.get_args(core) if each not in (Any, object, str, dict, list)]
+    inner = [argument for argument in typing.get_args(core) if argument not in (Any, object, str, dict, list)]
     if core in (Any, object):
         return View()
     if core in (str, bytes):

@@ -93,7 +93,7 @@ class OnePassLoop:
                             fate(number)
                             break
                         continue
-                    seen = typed and not self.only_adds and json.encode_unchecked(value)
+                    seen = typed and (typed.needs_memo or not self.only_adds) and typed.memo(value, payload)
                     value = call(value)
                     if type(value) is dict:
                         continue
@@ -104,7 +104,7 @@ class OnePassLoop:
                         break
                     if not (typed and (type(value) is typed.model or isinstance(value, msgspec.Struct))):
                         raise Unusual
-                    if seen and type(value) is typed.model:
+                    if typed and seen and type(value) is typed.model:
                         value = typed.completed(value, payload, seen)
                 else:
                     if maps:
@@ -126,8 +126,8 @@ class OnePassLoop:
 
     def _completed(self, value: Any, payload: bytes) -> Any:
         """Encode a result for which it turns out wrong to assume that it only adds fields."""
-        if self.only_adds and self._typed and type(value) is self._typed.model:
-            value = self._typed.completed(value, payload)
+        if self.only_adds and self._typed and not self._typed.needs_memo and type(value) is self._typed.model:
+            value = self._typed.completed(value, payload, None)
         return json.encode_or_keep(value)
 
 

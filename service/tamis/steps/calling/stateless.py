@@ -130,16 +130,18 @@ class FunctionMap(Step):
         if not arguments:
             return
         if self.careful:
-            elements = Elements(self.caller.view, batch)
+            elements = Elements(self.caller.view, batch, self.caller.memos)
             groups = self.caller.results(batch, arguments, getattr(elements, self.kind.replace("-", "_")))
             batch.expand(groups, forks=self.forks)
             self.rekeys |= elements.rekeyed
         else:
             view = self.caller.view
             texts = view.texts(batch) if isinstance(view, Typed) and view.model else ()
-            self._take(batch, self.caller.results(batch, arguments, partial(self._detached, texts)))
+            self._take(
+                batch, self.caller.results(batch, arguments, partial(self._detached, texts, batch.rows))
+            )
 
-    def _detached(self, texts: Sequence[bytes], result: Any, index: int) -> Any:
+    def _detached(self, texts: Sequence[bytes], rows: Sequence[int], result: Any, index: int) -> Any:
         """The result as it is now. The next call may change it, or an object that both results hold."""
         if type(result) in IMMUTABLE:
             return result
@@ -147,7 +149,7 @@ class FunctionMap(Step):
             self.careful = True
             raise RerunBatch
         if type(result) is (view := self.caller.view).model and isinstance(view, Typed) and texts[index]:
-            result = view.completed(result, texts[index])
+            result = view.completed(result, texts[index], self.caller.memos.get(rows[index]))
         if isinstance(result, Struct | BaseModel) or is_dataclass(result):
             return decode(written) if type(written := encode_or_keep(result)) is bytes else result
         return own_copy(result)

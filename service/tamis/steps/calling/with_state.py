@@ -165,7 +165,7 @@ class WithState(KeyedStep):
                 )
             )
         else:
-            elements = Elements(self.caller.view, batch)
+            elements = Elements(self.caller.view, batch, self.caller.memos)
             batch.expand(
                 self.caller.results(batch, arguments, getattr(elements, self.kind.replace("-", "_")))
             )
