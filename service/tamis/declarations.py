@@ -51,6 +51,10 @@ class Scope:
     topics: Mapping[str, Any] = field(default_factory=dict)
     lookups: Mapping[str, Any] = field(default_factory=dict)
     types: Mapping[str, Any] = field(default_factory=dict)
+    described: dict[str, Any] = field(default_factory=dict)
+    """The function that each `uses` and `run` stands for, by the setting's text. Validation fills it."""
+    is_declared_only: bool = False
+    """Whether `described` comes from the function host, and no module of the user's may be imported."""
     known_keys: dict[int, list[str]] = field(default_factory=dict)
     """The valid keys of each mapping, by its `id()`, for suggestions."""
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tamis import codec
 from tamis.dataflow.project import Project
 from tamis.errors import ConfigError
 from tamis.runtime.bounded_run import TooManyDeadLetters, run_files
@@ -30,11 +31,17 @@ def launch(project: Project, options: Options) -> None:
     bounded = [name for name, service in chosen.items() if service.is_bounded]
     endless = [name for name in chosen if name not in bounded]
     _check(options, bounded=bool(bounded), endless=bool(endless))
+    if not codec.IS_COMPILED:
+        log.warning(
+            "the record codec is not compiled, which is several times slower; install tamis with a C compiler"
+        )
     dead_letters = 0
     if bounded:
         tune_interpreter()
         dead_letters = run_files(project, bounded, again=options.again)
     if endless:
+        if project.host and project.settings.workers > 1:  # each worker starts its own
+            project.host.close()
         _serve(project, endless, options)
     if dead_letters > options.max_dead_letters:
         raise TooManyDeadLetters(dead_letters, options.max_dead_letters)

@@ -6,7 +6,7 @@ from tamis.connectors.rows import Fault, Rows
 from tamis.connectors.sink import Sink, SinkSettings
 from tamis.errors import RecordError, RunError, Unavailable
 from tamis.formats.registry import Format
-from tamis.records import Output
+from tamis.output import Output
 from tamis.steps.base import Operator, OperatorContext, Step
 from tamis.steps.traits import Traits
 

@@ -1,10 +1,7 @@
 """Records as topics hold them, and as users' functions see them."""
 
-import abc
 import dataclasses
 import enum
-import marshal
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, Generic, NamedTuple, Protocol, TypeVar
 
@@ -23,7 +20,7 @@ class TopicPartition(NamedTuple):
 
 
 class Message(Protocol):
-    """A record on the wire. The Kafka client's own records fit, so that they need no copy."""
+    """A record as a topic holds it."""
 
     @property
     def key(self) -> bytes | None: ...
@@ -38,80 +35,13 @@ class Message(Protocol):
 
 
 class PlainMessage(NamedTuple):
-    """A `Message` that tamis made itself."""
+    """A `Message` as a tuple."""
 
     key: bytes | None
     value: bytes | None
     headers: Headers
     timestamp: int
     offset: int
-
-
-Sieve = Callable[[Sequence[Any]], Sequence[Any]]
-"""Given the values of some records, as bytes or None, it says of each whether the record is still needed."""
-
-
-class Siftable(Sequence[Message]):
-    """Records that are not objects yet."""
-
-    @abc.abstractmethod
-    def sifted(self, sieve: Sieve | None) -> list[Message]:
-        """Those that the sieve keeps. It is asked about a few at a time, and the others are let go at once."""
-
-    @abc.abstractmethod
-    def detach(self) -> None:
-        """Copy their bytes out of the buffer that they came in, which they keep alive until then."""
-
-
-@dataclass(slots=True)
-class Output:
-    """Records for one topic, as parallel lists, in the order in which they must arrive.
-
-    A keyed record goes to the partition that Java's murmur2 picks. A keyless one goes to its lane (the
-    number of its input partition) modulo the partition count, which keeps one input partition in order.
-    `partition` overrides both.
-    """
-
-    topic: str
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
-    headers: Sequence[Headers]
-    timestamps: Sequence[int]
-    lanes: Sequence[int]
-    partition: int | None = None
-    _header_sizes: list[int] | None = field(default=None, init=False, repr=False, compare=False)
-
-    @classmethod
-    def of_entries(
-        cls, tp: TopicPartition, entries: Mapping[bytes, bytes | None], timestamp: int
-    ) -> "Output":
-        """Keys and values for one partition of a compacted topic."""
-        count = len(entries)
-        return cls(
-            tp.topic,
-            [*entries],
-            [*entries.values()],
-            [[]] * count,
-            [timestamp] * count,
-            [0] * count,
-            tp.partition,
-        )
-
-    def header_sizes(self) -> list[int]:
-        """For each record that has headers, no less than they take on the wire."""
-        if self._header_sizes is None:  # marshalling them is the quickest way to add up their lengths
-            self._header_sizes = [
-                len(marshal.dumps(each, 2)) + 5 * len(each) for each in filter(None, self.headers)
-            ]
-        return self._header_sizes
-
-    def weight(self) -> int:
-        """About how much memory it holds."""
-        size = sum(map(len, filter(None, self.values))) + sum(map(len, filter(None, self.keys)))
-        return size + sum(self.header_sizes()) + RECORD_WEIGHT * len(self.keys)
-
-
-RECORD_WEIGHT = 100
 
 
 class Tombstone(enum.Enum):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 
-from tamis.records import Output
+from tamis.output import Output
 from tamis.runtime.topics.connect import open_broker
 from tamis.settings import Settings
 from tests.support.machine import eventually

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from tamis.durations import now_ms
 from tamis.errors import RunError, Unavailable
-from tamis.records import Output, PlainMessage, TopicPartition
+from tamis.output import Output
+from tamis.records import PlainMessage, TopicPartition
 from tamis.topics.contract import Chunk, PartitionsLost, Span, TopicInfo, record_size
-from tamis.topics.rules import check_name, first_offset, partitions_of
+from tamis.topics.rules import check_name, first_offset
 
 POLL_BYTES = 1 << 20
 RECORD_BYTES = 64
@@ -213,7 +214,7 @@ class MemoryBroker:
                 raise RunError(misfits[min(misfits)])
             if info.config.get("message.timestamp.type") == "LogAppendTime":
                 timestamps = [now_ms()] * len(timestamps)
-            logs = [self._log(TopicPartition(info.name, n)) for n in partitions_of(output, info.partitions)]
+            logs = [self._log(TopicPartition(info.name, n)) for n in output.partitions(info.partitions)]
             rows += zip(logs, output.keys, output.values, output.headers, timestamps)
         for log, key, value, headers, timestamp in rows:
             log.append(PlainMessage(key, value, list(headers), timestamp, len(log)))

@@ -74,13 +74,13 @@ def project_of(transforms, *, topics=None, top=None, functions=None, **service):
 class Offline(TestDriver):
     """A `project_of` these steps, on a manual clock."""
 
-    def __init__(self, transforms, *, bounded=False, strict=False, observer=None, **declared):
+    def __init__(self, transforms, *, bounded=False, observer=None, **declared):
         project, self.clock, self.offsets = project_of(transforms, **declared), ManualClock(NOW), {}
         topology, resources = (
             replace(plan(project, "main"), bounded=bounded),
             Resources(project, clock=self.clock),
         )
-        super().__init__(topology, resources, strict=strict, observer=observer, applies_on_error=True)
+        super().__init__(topology, resources, observer=observer, applies_on_error=True)
         self.executor = self.processor.executor
 
     def keys(self, step):

@@ -5,10 +5,11 @@ import inspect
 import struct
 import time
 
+from tamis import codec
 from tamis.kafka import decoding, encoding
 from tamis.kafka.batches import Decompressor
 from tamis.kafka.connection import BrokerConnection
-from tamis.records import Output
+from tamis.output import Output
 from tamis.topics.contract import Start, Subscription
 
 TIME = 1_700_000_000_000
@@ -30,8 +31,8 @@ def fields(message):
 
 def record_batches(messages, limit):
     """Messages with consecutive offsets, as a broker holds them."""
-    rows = [(record.timestamp, record.key, record.value, record.headers) for record in messages]
-    found, offset = list(encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, limit)), messages[0].offset
+    records, offset = codec.from_columns(*zip(*messages)), messages[0].offset
+    found = records.batches(None, [0] * len(records), limit)[0]
     for batch in found:
         struct.pack_into(">q", batch, 0, offset)
         offset += encoding.finalize_batch(batch, encoding.NO_PRODUCER)

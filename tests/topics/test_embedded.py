@@ -12,7 +12,7 @@ from tests.support.topics import contents, join, numbers, output, soon, values
 
 WORKER = """
 import asyncio, sys
-from tamis.records import Output
+from tamis.output import Output
 from tamis.settings import Settings
 from tamis.runtime.topics.connect import open_broker
 from tamis.topics.contract import Start, Subscription

@@ -7,7 +7,7 @@ from pathlib import Path
 from tamis.admin.lines import line_blocks
 from tamis.durations import now_ms
 from tamis.errors import RunError
-from tamis.records import Output
+from tamis.output import Output
 from tamis.threads import JobThread
 from tamis.topics.contract import Broker, TopicInfo
 

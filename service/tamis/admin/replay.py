@@ -13,7 +13,6 @@ from tamis.runtime.commit_strategies import GroupCommit
 from tamis.runtime.poll_loop import PollLoop
 from tamis.runtime.processor import start_processor
 from tamis.runtime.resources import Resources
-from tamis.runtime.topics import changelog
 from tamis.runtime.topics.manager import TopicManager
 from tamis.runtime.topics.progress import ensure_progress, exclusive_session, replay_group
 from tamis.runtime.topics.provision import provision
@@ -50,10 +49,8 @@ async def replay(topic_manager: TopicManager, name: str) -> ReplayCounts:
         raise ConfigError(
             f"only dead letters from a topic, kept in a topic, can be replayed; for {name}, {how}"
         )
-    sources, progress = (
-        await provision(topic_manager, topology),
-        await ensure_progress(topic_manager, service),
-    )
+    topology, sources = await provision(topic_manager, topology)
+    progress = await ensure_progress(topic_manager, service)
     subscription = Subscription(replay_group(service), {progress: Start()}, sole_owner=True)
     if topology.stateful_steps:
         subscription = Subscription(str(service.group), sources, topology.needs_sole_owner)
@@ -63,7 +60,7 @@ async def replay(topic_manager: TopicManager, name: str) -> ReplayCounts:
         processor = await start_processor(topology, resources, gives_up=True)
         closers.push_async_callback(asyncio.to_thread, processor.close)
         session = await closers.enter_async_context(exclusive_session(broker, subscription))
-        await changelog.restore(broker, topology, processor.tasks, session.positions)
+        await processor.restore(broker, session.positions)
         source = DeadLetterSource(broker, topology)
         closers.push_async_callback(source.close)
         strategy = GroupCommit(session, service, resources.clock)

@@ -1,17 +1,19 @@
-"""A batch on its way through one segment: parallel lists, not an object per record."""
+"""A batch on its way through one segment: columns, not an object for each record."""
 
-import copy
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tamis.batch.columns import field, has_null, take
 from tamis.batch.record_batch import RecordBatch
 from tamis.batch.signals import BatchContext
 from tamis.errors import RecordError, Unavailable
-from tamis.formats import json, quick_json
+from tamis.formats import quick_json
 from tamis.formats.converters import JSON, KEPT, Converter
-from tamis.records import TOMBSTONE, Message, PlainMessage, Sieve, TopicPartition
+from tamis.output import LazyColumn
+from tamis.records import TOMBSTONE, Message, PlainMessage, TopicPartition
 
 Failures = dict[int, BaseException]
 Element = bytes | Message
@@ -22,10 +24,6 @@ class Failure(NamedTuple):
     row: int
     step: str
     error: BaseException
-
-
-Read = Callable[[Sieve], "Batch"]
-"""Shows some records of JSON to a sieve, and gives the batch of those that it kept."""
 
 
 def attempt(function: Callable[[Any], Any], items: Iterable[Any]) -> tuple[list[Any], Failures]:
@@ -57,58 +55,88 @@ def _made_by_step(message: Message) -> Message:
 
 
 class Batch:
-    """The records still alive in a segment. Steps change it in place.
+    """The records of a segment's `input` that are still alive. Steps change it in place.
 
-    Values are decoded when first asked for, and a record that fails is removed from every list. So fetch
-    `messages` and `rows` after the call that may remove some, never before.
+    A column is taken from the input, and values are decoded, when first asked for. A record that fails is removed
+    from every column, so fetch `messages` and `rows` after the call that may remove some, never before.
     """
 
     def __init__(
-        self, fork: RecordBatch, batch_context: BatchContext, *, process_tombstones: bool = False
+        self, records: RecordBatch, context: BatchContext, *, process_tombstones: bool = False
     ) -> None:
-        self.input, self.context = fork, batch_context
-        self.rows: Sequence[int] = range(len(fork.messages))
-        """Each record's index in the fork."""
-        self.messages = fork.messages
-        """Key, headers, timestamp and offset. Their `value` is not the current one."""
-        self.payloads: Sequence[Any] | None = fork.payloads
-        """The values in `converter`'s form; None once a step has replaced them."""
-        self.converter, self.original, self.verified = fork.converter, fork.original, fork.verified
+        self.input, self.context = records, context
+        self.span = range(len(records.messages))
+        """The rows of the input that it accounts for."""
+        self.rows: Sequence[int] = self.span
+        """Each record's row in the input, in order."""
+        self.converter, self.original, self.verified = records.converter, records.original, records.verified
+        self.untouched = True
+        """Whether the values are still the input's payloads."""
         self.plain = True
-        """The values hold nothing but JSON's types, or are bytes."""
+        """Whether the values hold nothing but JSON's types, or are bytes."""
         self.deletes: list[tuple[int, Message]] = []
-        """Tombstones, with their rows. They wait here and go past the steps."""
+        """Tombstones, with their rows. They are set aside here, and go past the steps."""
         self.failures: list[Failure] = []
         self.step = ""
-        """Whom to blame for a failure."""
+        """The step to blame for a failure."""
         self.notes: dict[str, int] = {}
-        """Counts of the running step's own, such as "late"."""
+        """The running step's own counts, such as "late"."""
+        self.rekeyed = False
+        """Whether the running step has changed a key."""
+        self.may_truncate = False
+        """Whether the running step may leave the last records for the next batch."""
+        self._messages: Sequence[Message] | None = None
+        self._has_own_messages = False
+        self._payloads: Sequence[Any] | None = None
         self._values: Sequence[Any] | None = None
-        self.has_nulls = None in fork.payloads
+        self.has_nulls = has_null(records.payloads)
         if self.has_nulls and not process_tombstones:
-            self._set_aside([payload is None for payload in fork.payloads])
+            self._set_aside([payload is None for payload in records.payloads])
             self.has_nulls = False
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def tp(self, index: int) -> TopicPartition:
-        return self.input.partitions[self.rows[index]]
+    @property
+    def messages(self) -> Sequence[Message]:
+        """Key, headers, timestamp and offset. Their `value` is not the current one."""
+        if self._messages is None:
+            self._messages = take(self.input.messages, self.rows)
+        return self._messages
 
-    def partitions(self) -> list[TopicPartition]:
-        return list(map(self.input.partitions.__getitem__, self.rows))
+    @messages.setter
+    def messages(self, messages: Sequence[Message]) -> None:
+        self._messages, self._has_own_messages = messages, True
+
+    @property
+    def payloads(self) -> Sequence[Any] | None:
+        """The values in `converter`'s form; None while a step's results are not encoded yet."""
+        if self._payloads is None and self.untouched:
+            column = take(self.input.payloads, self.rows)
+            self._payloads = column.as_list() if isinstance(column, LazyColumn) else column
+        return self._payloads
+
+    @property
+    def is_encoded(self) -> bool:
+        """Whether it has `payloads`. Asking makes none."""
+        return self.untouched or self._payloads is not None
 
     @property
     def decoded(self) -> bool:
         return self._values is not None
 
-    @property
-    def is_unread_json(self) -> bool:
-        """Whether each value is the source's own JSON, and nothing but those bytes."""
-        return self.original and self.converter == JSON and not (self.decoded or self.has_nulls)
+    def field(self, name: str) -> list[Any]:
+        """Each record's `key`, `timestamp` or `offset`."""
+        return field(self.messages, name)
+
+    def tp(self, index: int) -> TopicPartition:
+        return self.input.partitions[self.rows[index]]
+
+    def partitions(self) -> list[TopicPartition]:
+        return take(self.input.partitions, self.rows)  # type: ignore[no-any-return]
 
     def values(self) -> Sequence[Any]:
-        """The values as the last step left them. A map may change them; no other step may."""
+        """The values as the last step left them. A step that edits them must then `replace` them."""
         if self._values is None:
             assert self.payloads is not None
             values, failures = _attempt_all(self.converter.decode_all, self.decode, self.payloads)
@@ -119,15 +147,15 @@ class Batch:
     def decode(self, payload: bytes | None) -> Any:
         return None if payload is None else self.converter.decode(payload)
 
-    def forget_edits(self) -> None:
-        """Read the values from their bytes again, if they have any."""
-        if self.payloads is not None:
-            self._values = None
+    def forget_values(self) -> None:
+        """Have the next reader decode the payloads again, so that the last one may keep and edit what it got."""
+        assert self.is_encoded
+        self._values = None
 
     def plain_values(self) -> Sequence[Any]:
         """The values for a built-in step: what a function returned is turned into JSON's types first."""
         if not self.plain:
-            self.freeze()
+            self.ensure_encoded()
         return self.values()
 
     def parts(
@@ -150,72 +178,115 @@ class Batch:
         return results
 
     def keep(self, mask: Sequence[Any]) -> None:
-        self.rows = rows = list(compress(self.rows, mask))
-        if len(rows) < len(mask):
-            self.messages = list(compress(self.messages, mask))
-            if self.payloads is not None:
-                self.payloads = list(compress(self.payloads, mask))
-            if self._values is not None:
-                self._values = list(compress(self._values, mask))
+        """Drop the records whose item of the mask is false."""
+        if len(rows := list(compress(self.rows, mask))) < len(self.rows):
+            self._select(rows, lambda column: list(compress(column, mask)))
 
-    def sifted(self, sieve: Sieve) -> "Batch":
-        self.keep(sieve(self.payloads or ()))
-        return self
+    def truncate(self, count: int) -> None:
+        """Leave the records after the first `count` for the next batch. Only for a step that `may_truncate`."""
+        self.cut_at(self.rows[count])
+
+    def cut_at(self, row: int) -> None:
+        """Forget all that comes from this row of the input or a later one."""
+        failures = [failure for failure in self.failures if failure.row < row]
+        vars(self).update(vars(self.part(range(self.span.start, row))), failures=failures)
 
     def fail(self, failures: Mapping[int, BaseException], step: str = "") -> None:
+        """Remove the records at these indexes, as failures of the running step or of `step`."""
         if failures:
             self.failures += [
-                Failure(self.rows[i], step or self.step, error) for i, error in failures.items()
+                Failure(self.rows[index], step or self.step, error) for index, error in failures.items()
             ]
-            self.keep([index not in failures for index in range(len(self))])
+            mask = [True] * len(self)
+            for index in failures:
+                mask[index] = False
+            self.keep(mask)
 
     def replace(self, values: Sequence[Any], *, plain: bool, may_delete: bool = False) -> None:
         """Give each record a new value. With `may_delete`, TOMBSTONE is looked for among them."""
         if self.has_nulls and self.payloads is not None:
             values = [TOMBSTONE if new is None is old else new for new, old in zip(values, self.payloads)]
             may_delete, self.has_nulls = True, False
-        self._values, self.payloads, self.plain, self.original = values, None, plain, False
+        self._values, self._payloads, self.plain, self.original, self.untouched = (
+            values,
+            None,
+            plain,
+            False,
+            False,
+        )
         if may_delete:
             self._set_aside([value is TOMBSTONE for value in values])
 
-    def replace_encoded(self, results: Sequence[Any]) -> None:
-        """Give each record a new value as JSON. One that could not be encoded is given as it is, to fail later."""
-        if set(map(type, results)) <= {bytes}:
-            self.payloads, self._values, self.converter, self.original = results, None, JSON, False
-        else:
-            self.replace(
-                [json.decode(each) if type(each) is bytes else each for each in results], plain=False
-            )
+    def replace_encoded(self, payloads: Sequence[Any], converter: Converter | None = None) -> None:
+        """Give each record a new value, encoded by `converter`, or else by `KEPT`."""
+        self._payloads, self._values, self.converter = payloads, None, converter or KEPT.reader_of(payloads)
+        self.plain, self.verified, self.original, self.untouched = True, True, False, False
 
     def expand(self, groups: Sequence[Sequence[Element]], *, forks: bool = True) -> None:
         """Give each record its results, encoded by `KEPT`. Only a step that forks may give several."""
-        rows: list[int] = []
-        messages: list[Message] = []
-        payloads: list[bytes | None] = []
-        for row, message, group in zip(self.rows, self.messages, groups):
-            for element in group:
-                rows.append(row)
-                messages.append(message if isinstance(element, bytes) else _made_by_step(element))
-                payloads.append(element if isinstance(element, bytes) else element.value)
-        self.notes["dropped"] = sum(not group for group in groups)
-        self.rows, self.messages, self.payloads, self._values = rows, messages, payloads, None
-        self.converter, self.plain, self.original = KEPT.reader_of(payloads), True, False
-        if not forks and None in payloads:
-            self._set_aside([payload is None for payload in payloads])
+        elements = [element for group in groups for element in group]
+        indexes = [index for index, group in enumerate(groups) for _ in group]
+        self.notes["dropped"] = len(groups) - len(set(indexes))
+        self._payloads = self._values = None
+        self._select(take(self.rows, indexes), lambda column: take(column, indexes))
+        if not set(map(type, elements)) <= {bytes}:
+            self.messages = [
+                old if isinstance(new, bytes) else _made_by_step(new)
+                for old, new in zip(self.messages, elements)
+            ]
+            elements = [new if isinstance(new, bytes) else new.value for new in elements]  # type: ignore[misc]
+        self.replace_encoded(elements)
+        if not forks and None in elements:
+            self._set_aside([payload is None for payload in elements])
 
     def copy_of(self, indexes: Sequence[int]) -> "Batch":
-        """Some of the records. Values that have bytes are read from them again."""
-
-        def picked(column: Sequence[Any]) -> list[Any]:
-            return [column[index] for index in indexes]
-
-        other = copy.copy(self)
-        other.failures, other.rows, other.messages = [], picked(self.rows), picked(self.messages)
-        if self.payloads is None:
-            other._values = picked(self.values())
-        else:
-            other.payloads, other._values = picked(self.payloads), None
+        """Some of the records, by index. Values that have payloads are decoded again."""
+        other = self._copy()
+        other.failures, other._values = [], None if self.is_encoded else self._values
+        other._select(take(self.rows, indexes), lambda column: take(column, indexes))
         return other
+
+    def part(self, span: range) -> "Batch":
+        """The records, and tombstones, that come from these rows of the input."""
+        start, stop = bisect_left(self.rows, span.start), bisect_left(self.rows, span.stop)
+        part = self._copy()
+        part.span, part.deletes = span, [delete for delete in self.deletes if delete[0] in span]
+        part.failures = []
+        part._select(self.rows[start:stop], lambda column: column[start:stop])
+        return part
+
+    def merge(self, parts: Sequence["Batch"]) -> None:
+        """Become what is left of its consecutive parts. Each must be encoded."""
+        filled = [part for part in parts if part.rows] or parts[-1:]
+        rows: list[int] = []
+        self.span, self.deletes = range(self.span.start, parts[-1].span.stop), []
+        for part in parts:
+            rows += part.rows
+            self.deletes += part.deletes
+            self.failures += part.failures
+        self.rows, self._messages, self._payloads, self._values = rows, None, None, None
+        self._has_own_messages = False
+        if any(part._has_own_messages for part in filled):
+            self.messages = [message for part in filled for message in part.messages]
+        if not filled[0].untouched:
+            payloads: list[Any] = []
+            for part in filled:
+                payloads += part.payloads or ()
+            self.replace_encoded(
+                payloads, KEPT if any(part.converter is KEPT for part in filled) else filled[0].converter
+            )
+        self.verified = all(part.verified for part in filled)
+        self.has_nulls, self.rekeyed = (
+            any(part.has_nulls for part in filled),
+            any(part.rekeyed for part in parts),
+        )
+        self.notes = {what: sum(part.notes.get(what, 0) for part in parts) for what in filled[0].notes}
+
+    def release(self) -> None:
+        """Free the objects that can be made again from the input or the payloads."""
+        self._messages = self._messages if self._has_own_messages else None
+        self._payloads = None if self.untouched else self._payloads
+        self._values = None if self.is_encoded else self._values
 
     def encode(self, converter: Converter) -> list[Any]:
         """The values in another form. Those that it cannot hold fail."""
@@ -227,33 +298,65 @@ class Batch:
         self.fail(failures)
         return payloads
 
-    def freeze(self) -> Sequence[Any]:
-        """Make sure that the values are held as bytes, from which each reader gets a copy of its own."""
-        if self.payloads is None:
-            self.payloads = self.encode(KEPT)
-            self.converter, self._values, self.plain = KEPT.reader_of(self.payloads), None, True
+    def ensure_encoded(self) -> None:
+        """Make sure that the values are held as valid payloads, from which each reader gets a copy of its own."""
+        if not self.is_encoded:
+            self.replace_encoded(self.encode(KEPT))
         elif not self.verified:
             self.values()
-        return self.payloads
 
-    def in_order(self, payloads: Sequence[Any]) -> tuple[Sequence[int], Sequence[Message], Sequence[Any]]:
-        """Rows, messages and payloads, with the tombstones back in their places."""
+    def freeze(self) -> Sequence[Any]:
+        """The payloads, after `ensure_encoded`."""
+        self.ensure_encoded()
+        return self.payloads or ()
+
+    def in_order(self, payloads: Sequence[Any] | None) -> tuple[Sequence[int], Any, Sequence[Any]]:
+        """Rows, messages and payloads, with the tombstones back in their places. None stands for the input's."""
+        if payloads is None and not (
+            self._has_own_messages or any(old.value is not None for _, old in self.deletes)
+        ):
+            rows = sorted([*self.rows, *map(itemgetter(0), self.deletes)]) if self.deletes else self.rows
+            messages, column = take(self.input.messages, rows), self.input.payloads
+            is_lazy = isinstance(column, LazyColumn)
+            return rows, messages, LazyColumn(messages, "values") if is_lazy else take(column, rows)
+        payloads = self.payloads or () if payloads is None else payloads
         if not self.deletes:
             return self.rows, self.messages, payloads
         deletes = [(row, message, None) for row, message in self.deletes]
-        merged = sorted([*zip(self.rows, self.messages, payloads), *deletes], key=itemgetter(0))
-        rows, messages, payloads = zip(*merged)
+        rows, messages, payloads = zip(
+            *sorted([*zip(self.rows, self.messages, payloads), *deletes], key=itemgetter(0))
+        )
         return rows, messages, payloads
 
-    def to_fork(self) -> RecordBatch:
-        rows, messages, payloads = self.in_order(self.freeze())
-        partitions = list(map(self.input.partitions.__getitem__, rows))
-        fork = self.input
+    def to_records(self) -> RecordBatch:
+        """The input of the segments that follow."""
+        self.ensure_encoded()
+        rows, messages, payloads = self.in_order(None if self.untouched else self.payloads)
+        old = self.input
         return RecordBatch(
-            messages, payloads, partitions, self.converter, fork.keys, fork.source, self.original
+            messages,
+            payloads,
+            take(old.partitions, rows),
+            self.converter,
+            old.keys,
+            old.source,
+            self.original,
         )
 
+    def _copy(self) -> "Batch":
+        other = Batch.__new__(Batch)
+        vars(other).update(vars(self))
+        return other
+
+    def _select(self, rows: Sequence[int], pick: Callable[[Sequence[Any]], Sequence[Any]]) -> None:
+        self.rows = rows
+        self._messages = pick(self.messages) if self._has_own_messages else None
+        if self._payloads is not None:
+            self._payloads = pick(self._payloads)
+        if self._values is not None:
+            self._values = pick(self._values)
+
     def _set_aside(self, deleted: Sequence[bool]) -> None:
-        found = compress(zip(self.rows, self.messages), deleted)
+        found = [(self.rows[index], self.messages[index]) for index in compress(range(len(self)), deleted)]
         self.deletes += [(row, _made_by_step(message)) for row, message in found] if self.step else found
-        self.keep([not each for each in deleted])
+        self.keep([not is_deleted for is_deleted in deleted])

@@ -1,7 +1,9 @@
 """A dead letter: a record that failed, with the error and with what a replay needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tamis.batch.batch import Failure
 from tamis.batch.metadata import key_json
 from tamis.batch.record_batch import RecordBatch
 from tamis.errors import RecordError
@@ -38,6 +40,21 @@ class DeadLetter:
         return f"{self.tp}:{self.message.offset}"
 
 
+class DescribedError(Exception):
+    """An error as text. It holds no traceback, which would keep its batch alive, and can cross processes."""
+
+    def __init__(self, cause: str, text: str, where: str) -> None:
+        super().__init__(cause, text, where)
+
+
+def described(error: BaseException) -> DescribedError:
+    return (
+        error
+        if isinstance(error, DescribedError)
+        else DescribedError(cause_of(error), error_text(error), raised_at(error))
+    )
+
+
 def cause_of(error: BaseException) -> str:
     """The kind of failure, which unlike its message says nothing of the record."""
     return "an unfit record" if isinstance(error, RecordError) else type(error).__name__
@@ -66,7 +83,7 @@ def raised_at(error: BaseException) -> str:
 
 
 def dead_letter(
-    group: str, entry: str, records: RecordBatch, row: int, step: str, error: BaseException, where: str
+    group: str, entry: str, records: RecordBatch, row: int, step: str, text: str, where: str
 ) -> DeadLetter:
     old, payload, form = records.messages[row], records.payloads[row], "source"
     if not records.original:
@@ -81,7 +98,6 @@ def dead_letter(
     message = PlainMessage(
         None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
     )
-    text = error_text(error)
     return DeadLetter(
         message,
         records.partitions[row],
@@ -95,3 +111,24 @@ def dead_letter(
         "",
         key_json(key),
     )
+
+
+def _clear_tracebacks(error: BaseException) -> None:
+    """Break the reference cycles between the batch and the frames of this error, or of one behind it."""
+    errors: list[BaseException | None] = [error]
+    seen = set()
+    while errors:
+        if (current := errors.pop()) is not None and id(current) not in seen:
+            seen.add(id(current))
+            current.__traceback__ = None
+            errors += current.__cause__, current.__context__
+            errors += current.exceptions if isinstance(current, BaseExceptionGroup) else ()
+
+
+def describe_all(failures: Sequence[Failure]) -> list[Failure]:
+    """The failures with `DescribedError`s. Several may share one error, so tracebacks are cleared last."""
+    found = [Failure(row, step, described(error)) for row, step, error in failures]
+    for failure in failures:
+        if not isinstance(failure.error, DescribedError):
+            _clear_tracebacks(failure.error)
+    return found

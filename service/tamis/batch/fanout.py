@@ -1,7 +1,7 @@
 """Bounds the memory of a step that multiplies records."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tamis.batch.batch import Element
 from tamis.batch.signals import BatchContext, SplitBatch
@@ -14,16 +14,22 @@ _OVERHEAD = 200
 
 
 class Fanout:
-    """One batch's account."""
+    """One batch's account of what its records have given."""
 
-    def __init__(self, batch_context: BatchContext) -> None:
-        self._batch_context = batch_context
+    def __init__(self, context: BatchContext, on_full: Callable[[], None] | None = None) -> None:
+        """Past the limit it calls `on_full`, which ends the batch after this record, or else asks for a split."""
+        self._context, self._on_full = context, on_full
         self._total = 0
         self._sizes: Counter[int] = Counter()
 
+    def add(self, size: int) -> None:
+        self._total += size
+        if self._total > _BATCH_FANOUT and self._on_full:
+            self._on_full()
+
     def collect(self, elements: Iterable[Element], index: int) -> list[Element]:
         """Take the results of the record with this index. An endless generator is refused too."""
-        if self._total > _BATCH_FANOUT and self._batch_context.divisible:
+        if self._total > _BATCH_FANOUT and self._context.divisible and not self._on_full:
             raise SplitBatch
         collected, size = [], self._sizes[index]
         for element in elements:
@@ -31,6 +37,6 @@ class Fanout:
             if size > MAX_RECORD_FANOUT:
                 raise RecordError(f"one record gives more than the limit of {MAX_RECORD_FANOUT >> 20} MiB")
             collected.append(element)
-        self._total += size - self._sizes[index]
+        self.add(size - self._sizes[index])
         self._sizes[index] = size
         return collected

@@ -1,14 +1,16 @@
 """What a source gives the executor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tamis import codec
+from tamis.batch.columns import PartitionRuns
 from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.record_batch import RecordBatch
-from tamis.formats.converters import JSON, KEY, Converter
-from tamis.records import Message, Sieve, Siftable, TopicPartition
+from tamis.formats.converters import KEY, Converter
+from tamis.output import LazyColumn
+from tamis.records import Message, TopicPartition
 
 
 @dataclass(frozen=True)
@@ -23,41 +25,28 @@ class SourceFormat:
 
 @dataclass(frozen=True)
 class SourceBatch:
-    """Records as one source read them, by partition. From Kafka they are not objects yet."""
+    """Records as one source read them, by partition."""
 
     source: SourceFormat
     parts: Sequence[tuple[TopicPartition, Sequence[Message]]]
+    unreadable: Mapping[int, str] | None = None
+    """See `RecordBatch.unreadable`."""
 
-    def __len__(self) -> int:
-        return sum(len(messages) for _, messages in self.parts)
-
-    @property
-    def is_plain_json(self) -> bool:
-        """Whether a record can fail at the source only by not being JSON."""
-        return self.source.converter == JSON and (self.source.keys or KEY) == KEY
-
-    def read(self, sieve: Sieve | None = None) -> RecordBatch:
-        """All of the records, or those that the sieve keeps."""
-        messages: list[Message] = []
-        partitions: list[TopicPartition] = []
-        for tp, part in self.parts:
-            if isinstance(part, Siftable):
-                messages += part.sifted(sieve)
-            else:
-                messages += compress(part, sieve([message.value for message in part])) if sieve else part
-            partitions += [tp] * (len(messages) - len(partitions))
-        source, payloads = self.source, [message.value for message in messages]
+    def read(self) -> RecordBatch:
+        """The parts as one batch. Records that are encoded stay so."""
+        parts: list[Any] = [messages for _, messages in self.parts if messages]
+        messages: Any
+        if all(isinstance(part, codec.Records) for part in parts):
+            messages = codec.concatenate(parts)
+            payloads: Sequence[Any] = LazyColumn(messages, "values")
+        else:
+            messages = [message for part in parts for message in part]
+            payloads = [message.value for message in messages]
+        source, partitions = self.source, PartitionRuns([(tp, len(part)) for tp, part in self.parts])
         keys = source.keys or KEY
         return RecordBatch(
-            messages, payloads, partitions, source.converter, keys, source.name, True, verified=False
+            messages, payloads, partitions, source.converter, keys, source.name, True, False, self.unreadable
         )
-
-
-class UnreadableRows(NamedTuple):
-    """Rows that their source could not turn into records, each with the reason."""
-
-    rows: SourceBatch
-    reasons: Sequence[str]
 
 
 class ReplayedBatch(NamedTuple):
@@ -67,5 +56,5 @@ class ReplayedBatch(NamedTuple):
     records: RecordBatch
 
 
-Input = SourceBatch | UnreadableRows | ReplayedBatch | DeadLetter
+Input = SourceBatch | ReplayedBatch | DeadLetter
 """A dead letter that cannot be replayed is an input too, and comes out as a dead letter again."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from operator import attrgetter
 from typing import Any, Self
 
 from tamis.batch.batch import Batch
@@ -21,6 +20,9 @@ class NewKey(bytes):
         key = super().__new__(cls, written or (keys if isinstance(keys, Json) else BYTES).encode(value))
         key.value = value
         return key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NewKey, (self.value, KEY, bytes(self))
 
 
 def key_json(key: bytes | None) -> str:
@@ -44,7 +46,7 @@ def key_of(message: Message, keys: Converter) -> Any:
 
 def text_keys(batch: Batch) -> list[str] | None:
     """What `key_of` gives for each record, if all have a plain key that is text."""
-    keys: list[Any] = list(map(attrgetter("key"), batch.messages))
+    keys: list[Any] = batch.field("key")
     try:
         return (
             list(map(bytes.decode, keys))

@@ -1,6 +1,6 @@
 """Records as immutable columns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,3 +25,5 @@ class RecordBatch:
     """Whether the payloads are the source's own bytes."""
     verified: bool = True
     """Whether they are known to decode."""
+    unreadable: Mapping[int, str] | None = None
+    """Why the source could not turn some rows into records, by their offsets."""

@@ -1,7 +1,9 @@
 """Signals, with which a step ends a whole batch. Its results and its changes to state are then discarded."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from tamis.clock import SYSTEM_CLOCK, Clock
 from tamis.records import TopicPartition
@@ -11,12 +13,8 @@ class Signal(Exception):
     """The base of the signals. None is a record's failure."""
 
 
-class RerunBatch(Signal):
-    """Run the same records again: the step has switched to a slower way that can deal with them."""
-
-
 class SplitBatch(Signal):
-    """Run fewer records at a time: these take too long, or give too much, for one batch."""
+    """Run fewer records at a time: these give too much for one batch, or one stops the service."""
 
 
 class Cancelled(Signal):
@@ -30,6 +28,9 @@ class PausePartition(Signal):
         super().__init__(reason)
         self.tp, self.offset, self.seconds, self.reason, self.probe = tp, offset, seconds, reason, probe
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PausePartition, (self.tp, self.offset, self.seconds, self.reason, self.probe)
+
 
 @dataclass
 class BatchContext:
@@ -41,6 +42,10 @@ class BatchContext:
     cancelled: threading.Event = field(default_factory=threading.Event)
     excused: float = 0.0
     """Seconds that a smaller batch would not have saved, such as one round of concurrent calls."""
+    poisoned: dict[str, BaseException] = field(default_factory=dict)
+    """The steps that are not to be given this batch's one record, as it crashes them, each with its error."""
+    on_step: Callable[[str, range], None] | None = None
+    """Hears which step is about to run on which rows, so that a crash of the process can be traced to them."""
 
     def sleep(self, seconds: float) -> None:
         """Wait, as between retries. Raises Cancelled."""

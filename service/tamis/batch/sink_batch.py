@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tamis.batch.record_batch import RecordBatch
-from tamis.records import Output
+from tamis.output import Output
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tamis.cli.base import cli, counted, dataflow_option, project_from, service_option
+from tamis.cli.base import cli, counted, dataflow_option, project_from, service_option, settings_from
 
 if TYPE_CHECKING:
     from tamis.topics.contract import Broker
@@ -56,10 +56,11 @@ def replay(dataflow: Path | None, service: str | None) -> None:
     touched. What fails again is a new dead letter. A service with state must be stopped first.
     """
     from tamis.admin import replay as job
+    from tamis.runtime.host.loading import hosted_project
     from tamis.runtime.topics.connect import with_broker
     from tamis.runtime.topics.manager import TopicManager
 
-    project = project_from(dataflow)
+    project = click.get_current_context().with_resource(hosted_project(settings_from(dataflow)))
     names = [
         name for name, declared in project.services(service).items() if service or not declared.is_bounded
     ]

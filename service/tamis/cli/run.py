@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tamis.cli.base import cli, dataflow_option, project_from, service_option
+from tamis.cli.base import cli, dataflow_option, service_option, settings_from
 
 
 @cli.command()
@@ -43,13 +43,15 @@ def run(
     \b
       TAMIS_INPUT_TOPIC=in TAMIS_OUTPUT_TOPIC=out TAMIS_CHAIN=f,g tamis run
     """
-    from tamis.launch import Options, launch
     from tamis.logs import last_words
-    from tamis.runtime.bounded_run import TooManyDeadLetters
+    from tamis.runtime.host.loading import hosted_project
 
-    options = Options(service, until_idle, reset_state, ui, max_dead_letters, again)
-    try:
-        launch(project_from(dataflow, workers=workers), options)
-    except TooManyDeadLetters as error:
-        last_words(str(error), prefix="tamis: ")
-        raise click.exceptions.Exit(3) from None
+    with hosted_project(settings_from(dataflow, workers=workers)) as project:
+        from tamis.launch import Options, launch
+        from tamis.runtime.bounded_run import TooManyDeadLetters
+
+        try:
+            launch(project, Options(service, until_idle, reset_state, ui, max_dead_letters, again))
+        except TooManyDeadLetters as error:
+            last_words(str(error), prefix="tamis: ")
+            raise click.exceptions.Exit(3) from None

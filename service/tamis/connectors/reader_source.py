@@ -3,19 +3,17 @@
 import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, islice, repeat
-from operator import attrgetter
-from typing import ClassVar, NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple
 
-import msgspec
-
-from tamis.batch.inputs import Input, SourceBatch, SourceFormat, UnreadableRows
+from tamis import codec
+from tamis.batch.inputs import Input, SourceBatch, SourceFormat
 from tamis.clock import Clock
 from tamis.connectors.reader import Reader
 from tamis.connectors.resume import RunProgress
 from tamis.connectors.rows import Rows
 from tamis.connectors.source import CommitPoint, Positions, Source
-from tamis.records import Headers, Message, TopicPartition
+from tamis.records import TopicPartition
 from tamis.retry import OutageBackoff, retry
 from tamis.state.watermarks import InputProgress
 from tamis.threads import JobThread
@@ -31,16 +29,6 @@ class Split(NamedTuple):
     source: SourceFormat
     tp: TopicPartition
     reader: Reader
-
-
-class _Row(msgspec.Struct, frozen=True, gc=False):
-    """A `Message` that is quick to make. Its offset is its row's number."""
-
-    value: bytes
-    timestamp: int
-    offset: int
-    key: ClassVar[None] = None
-    headers: ClassVar[Headers] = []
 
 
 class ReaderSource(Source):
@@ -79,15 +67,9 @@ class ReaderSource(Source):
         self._thread.close()
 
     def inputs(self, chunks: Sequence[Chunk]) -> Sequence[Input]:
-        (chunk,), source, faults = chunks, self._split.source, self._faults
-        if not faults:
-            return [SourceBatch(source, [(chunk.tp, chunk.messages)])]
-        good = [row for row in chunk.messages if row.offset not in faults]
-        bad = [row for row in chunk.messages if row.offset in faults]
-        unreadable = UnreadableRows(
-            SourceBatch(source, [(chunk.tp, bad)]), [faults[row.offset] for row in bad]
-        )
-        return [unreadable, SourceBatch(source, [(chunk.tp, good)])]
+        return [
+            SourceBatch(self._split.source, [(chunk.tp, chunk.messages) for chunk in chunks], self._faults)
+        ]
 
     def progress(self, positions: Positions) -> InputProgress | None:
         """A file may be in any order, so the watermark moves only at its end."""
@@ -125,17 +107,20 @@ class ReaderSource(Source):
     def _chunks_of(self, rows: Rows, committed: int) -> Iterator[Chunk]:
         """The rows that are committed, and then the others with the unreadable ones among them."""
         time = self._clock.now_ms() if self._split.reader.size is None else self._started_ms
-        messages: list[Message] = list(map(_Row, rows.payloads, repeat(time), rows.numbers))
-        if old := bisect_right(rows.numbers, committed):
+        payloads, numbers = rows.payloads, rows.numbers
+        if old := bisect_right(numbers, committed):
             self.redoing, self._faults = True, {}
-            yield self._chunk(messages[:old])
-            del messages[:old]
+            yield self._chunk(payloads[:old], numbers[:old], time)
+            payloads, numbers = payloads[old:], numbers[old:]
         if faults := [fault for fault in rows.faults if fault.number > committed]:
-            messages += [_Row(fault.original, time, fault.number) for fault in faults]
-            messages.sort(key=attrgetter("offset"))
-        if messages:
+            merged = sorted([*zip(numbers, payloads), *((fault.number, fault.original) for fault in faults)])
+            numbers, payloads = [number for number, _ in merged], [payload for _, payload in merged]
+        if payloads:
             self.redoing, self._faults = False, {fault.number: fault.reason for fault in faults}
-            yield self._chunk(messages)
+            yield self._chunk(payloads, numbers, time)
 
-    def _chunk(self, messages: Sequence[Message]) -> Chunk:
-        return Chunk(self._split.tp, messages, messages[-1].offset + 1, 0)
+    def _chunk(self, payloads: Sequence[bytes], numbers: Sequence[int], time: int) -> Chunk:
+        """A row has no key and no headers, and its number is its offset."""
+        count = len(payloads)
+        records = codec.from_columns([None] * count, payloads, [()] * count, [time] * count, numbers)
+        return Chunk(self._split.tp, records, numbers[-1] + 1, 0)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tamis.connectors.settings import EndSettings
-from tamis.records import Output
+from tamis.output import Output
 
 
 class Sink:

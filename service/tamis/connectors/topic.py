@@ -12,7 +12,8 @@ from tamis.connectors.sink import Sink, SinkSettings
 from tamis.connectors.source import CommitPoint, Positions, Source
 from tamis.declarations import Model, scope_of
 from tamis.errors import suggestion
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.state.watermarks import InputProgress
 from tamis.steps.expressions import Expr
 from tamis.topics.contract import Chunk, GroupSession

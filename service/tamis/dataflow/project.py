@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from tamis import secrets
 from tamis.dataflow.checks import faults
@@ -18,10 +18,19 @@ from tamis.dataflow.types import nested_names
 from tamis.declarations import Scope
 from tamis.decorators import facts_of
 from tamis.errors import ConfigError, suggestion
+from tamis.functions.signature import Function
 from tamis.settings import Settings, environment
 from tamis.topics.rules import is_topic_name
 
 log = logging.getLogger(__name__)
+
+
+class Declaration(NamedTuple):
+    """A valid dataflow as plain data, from which another process can build the same project."""
+
+    data: Any
+    functions: Mapping[str, Function]
+    """By the text of the `uses` or `run` that names each. They cannot be called."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,9 @@ class Project:
     flow: Dataflow
     functions: Mapping[str, Callable[..., Any]]
     settings: Settings
+    declaration: Declaration | None = None
+    host: Any = None
+    """The `HostSupervisor` of the process that has its functions, if they are not in this one."""
 
     @cached_property
     def serdes(self) -> SerdeResolver:
@@ -106,8 +118,11 @@ def load_project(settings: Settings) -> Project:
     return project
 
 
-def build_project(document: Document, found: Operators, settings: Settings) -> Project:
-    """Validate a document and fill in its defaults. Raises ConfigError."""
+def build_project(document: Document, found: Operators | Declaration, settings: Settings) -> Project:
+    """Validate a document and fill in its defaults. Raises ConfigError.
+
+    From a `Declaration` it imports none of the user's modules.
+    """
     data = document.data if isinstance(document.data, dict) else {}
     context, topics, lookups, types = (
         section if isinstance(section := data.get(name), dict) else {}
@@ -116,14 +131,19 @@ def build_project(document: Document, found: Operators, settings: Settings) -> P
     secrets.remember_named(context)
     secrets.remember_named(list(lookups.values()))
     names = dict.fromkeys([*types, *nested_names(types), *nested_names(topics)])
-    scope = Scope(settings.home, found.functions, not found.problems, context, topics, lookups, names)
+    scope = Scope(settings.home, {}, True, context, topics, lookups, names)
+    if isinstance(found, Declaration):
+        scope.described, scope.is_declared_only = dict(found.functions), True
+    else:
+        scope.functions, scope.complete = found.functions, not found.problems
     written = validate(Dataflow, document, scope)
     flow = with_defaults(written.model_copy(update={"context": _plain(written.context)}))
     if problems := [
         document.problem(document.locate(route)[0], text) for route, text in faults(written, flow)
     ]:
         raise ConfigError(*problems)
-    return Project(flow, found.functions, settings)
+    declared = {text: function.declaration() for text, function in scope.described.items()}
+    return Project(flow, scope.functions, settings, Declaration(document.data, declared))
 
 
 def _plain(value: Any) -> Any:

@@ -23,7 +23,6 @@ from tamis.formats.converters import BYTES, Converter
 from tamis.formats.values.keys import Key
 from tamis.records import TOMBSTONE, PlainMessage, Record
 from tamis.runtime.topic_lookup import OWN_KEY
-from tamis.steps.calling.stateless import EDITED
 from tamis.testing.driver import Outcome, TestDriver, offline_resources
 from tamis.testing.results import RawText, Result, written
 from tamis.topology.graph import SourceNode
@@ -65,7 +64,7 @@ def run_case(project: Project, case: Case) -> list[str]:
     try:
         resources = offline_resources(_with_lookups(project, case))
         topology = plan(resources.project, str(case.service))
-        with frozen(now, 0), TestDriver(topology, resources, strict=True, observer=tracer) as driver:
+        with frozen(now, 0), TestDriver(topology, resources, observer=tracer) as driver:
             outcome = _send(driver, case.given, now)
             sinks = list(_sink_faults(case, outcome.results, project))
             lines = [*sinks, *_failure_faults(case, outcome.failures, driver, always=bool(sinks))]
@@ -197,15 +196,12 @@ def _mismatch(change: Change) -> str:
 def _failure_faults(
     case: Case, failures: Sequence[DeadLetter], driver: TestDriver, *, always: bool
 ) -> list[str]:
-    """Describe unexpected failures.
-
-    A filter that edits, or a service that stops, fails the case whatever `dead_letters` says.
-    """
+    """Describe unexpected failures. A service that stops fails the case whatever `dead_letters` says."""
     dead = sum(driver.on_error[failure.step] == "dead-letter" for failure in failures)
     lines = [] if dead == case.dead_letters else [f"dead letters: expected {case.dead_letters}, got {dead}"]
     if any(driver.on_error[failure.step] == "stop" for failure in failures):
         lines.append("the service would stop, as `on_error` says")
-    if lines or always or any(failure.error == EDITED for failure in failures):
+    if lines or always:
         lines += first_lines(
             [
                 f"{failure.step} failed on {_origin(failure.message.offset)}"

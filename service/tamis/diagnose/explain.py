@@ -37,9 +37,7 @@ class Explainer:
 
     def __init__(self, resources: Resources, service: str) -> None:
         self._tracer = Tracer()
-        self.driver = TestDriver(
-            plan(resources.project, service), resources, strict=True, observer=self._tracer
-        )
+        self.driver = TestDriver(plan(resources.project, service), resources, observer=self._tracer)
         self._sinks = {
             step.name: sink.label for sink in self.driver.topology.service.sinks for step in sink.transforms
         }

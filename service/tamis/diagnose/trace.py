@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tamis.batch.batch import Batch
-from tamis.batch.dead_letter import DeadLetter, error_text, raised_at
+from tamis.batch.dead_letter import DeadLetter, described
 from tamis.batch.metadata import key_of
 from tamis.batch.sink_batch import SinkBatch
 from tamis.errors import RecordError
@@ -91,8 +91,8 @@ class Tracer(Observer):
             passages[row].outputs.append(record)
         events: dict[int, Event] = dict(passages)
         for row, step, error in batch.failures[self._failures :]:
-            text = error_text(error)
-            events[row] = Failed(step, text, raised_at(error), self._inputs[row] if several else None)
+            _, text, where = described(error).args
+            events[row] = Failed(step, text, where, self._inputs[row] if several else None)
             self._noted[step, text] += 1
         self._pending += events.values()
 

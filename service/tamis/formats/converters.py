@@ -194,7 +194,7 @@ class Kept(Converter):
 
     def reader_of(self, payloads: Sequence[bytes | None]) -> Converter:
         """Plain JSON has faster ways out."""
-        return self if b"\0" in b"".join(filter(None, payloads)) else JSON
+        return self if min(filter(None, payloads), default=b"").startswith(b"\0") else JSON
 
 
 JSON, TEXT, BYTES, KEY, KEPT = Json(), Text(), Bytes(), Key(), Kept()

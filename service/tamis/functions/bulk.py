@@ -8,17 +8,15 @@ from tamis.batch.batch import Failures
 from tamis.batch.signals import Signal
 from tamis.errors import RecordError
 from tamis.formats.json import kind_of
+from tamis.functions.calls import Finish, Outcomes, Work
 
-Finish = Callable[[Any, int], Any]
-"""Takes a call's result and its record's index, at once, before the next call can change that result."""
-Outcomes = tuple[list[Any], Failures]
 SEARCH_CALLS = 16
 """After so many calls in a row that time out or cannot connect, no record is at fault."""
 
 
 @dataclass
 class Bulk:
-    call: Callable[[Sequence[int], list[list[Any]]], Outcomes]
+    call: Callable[[Sequence[int], list[list[Any]]], Work[Outcomes]]
     """Calls the function on some lists, given the index of each one's first record."""
     fresh: Callable[[Sequence[int]], Sequence[Any]]
     """These records' arguments, as no call has seen them."""
@@ -29,10 +27,12 @@ class Bulk:
     """Until then, a list that fails in a way that is retried stays whole."""
     _failed_in_a_row: int = 0
 
-    def outcomes(self, indexes: Sequence[int], arguments: Sequence[Any]) -> Outcomes:
+    def outcomes(self, indexes: Sequence[int], arguments: Sequence[Any]) -> Work[Outcomes]:
         size = -(-len(arguments) // self.concurrency)
         starts = range(0, len(arguments), size)
-        answers, failed = self.call(indexes[::size], [list(arguments[at : at + size]) for at in starts])
+        answers, failed = yield from self.call(
+            indexes[::size], [list(arguments[at : at + size]) for at in starts]
+        )
         results: list[Any] = []
         errors: Failures = {}
         for number, start in enumerate(starts):
@@ -42,8 +42,10 @@ class Bulk:
             if error is None or len(part) == 1 or not self._is_worth_halving(error):
                 pieces = [self._spread(answers[number], error, part)]
             else:
+                middle = len(part) // 2
                 pieces = [
-                    self._half(side, error) for side in (part[: len(part) // 2], part[len(part) // 2 :])
+                    (yield from self._half(part[:middle], error)),
+                    (yield from self._half(part[middle:], error)),
                 ]
             for some, faults in pieces:
                 errors |= {len(results) + position: fault for position, fault in faults.items()}
@@ -55,10 +57,10 @@ class Bulk:
             self.is_last_try and self._failed_in_a_row < SEARCH_CALLS
         )
 
-    def _half(self, indexes: Sequence[int], error: BaseException) -> Outcomes:
+    def _half(self, indexes: Sequence[int], error: BaseException) -> Work[Outcomes]:
         if not self._is_worth_halving(error):
             return self._spread(None, error, indexes)
-        return self.outcomes(indexes, self.fresh(indexes))
+        return (yield from self.outcomes(indexes, self.fresh(indexes)))
 
     def _spread(self, answer: Any, error: BaseException | None, indexes: Sequence[int]) -> Outcomes:
         """One call's outcome as each of its records'."""

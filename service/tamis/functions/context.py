@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tamis.functions.runner import Runner
+from tamis.functions.host import FunctionHost
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,6 @@ class CallContext:
     """The step's name."""
     context: Mapping[str, Any]
     """The dataflow's `context`."""
-    runner: Runner
+    host: FunctionHost
     resource: Callable[[str], Any]
     """Opens the `@tamis.resource` of this name, once per worker."""

@@ -1,7 +1,11 @@
-"""Turns what a function returned into bytes, right after the call."""
+"""What a map's result becomes, right after its call, before a later call can change it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import is_dataclass
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from pydantic import BaseModel
 
 from tamis.batch.batch import Batch, Element
 from tamis.batch.fanout import Fanout
@@ -9,64 +13,132 @@ from tamis.batch.metadata import changed
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.converters import JSON, KEPT
-from tamis.functions.views import Typed, View
-from tamis.records import TOMBSTONE, PlainMessage, Record
+from tamis.formats.json import REFUSALS, SHALLOW_BYTES, encode_unchecked
+from tamis.functions.caller import Caller
+from tamis.functions.copying import own_copy
+from tamis.functions.views import Typed
+from tamis.records import TOMBSTONE, Message, PlainMessage, Record
 
 NO_RESULT = (
     "the function returned None; return a value, or tamis.TOMBSTONE for a delete, or use filter_map to drop"
 )
 
 
+class WithMessage(NamedTuple):
+    """A value from a function that returned a `Record`, with the key, headers and timestamp that it gave it."""
+
+    value: Any
+    message: Message
+
+
 class Elements:
-    """Each method takes a result and its record's index, and gives the elements for that record."""
+    """The `Finish` functions for one batch. Each takes a result and its record's index."""
 
-    def __init__(self, view: View, batch: Batch, memos: Mapping[int, object]) -> None:
-        self.memos = memos
-        self.view, self.batch = view, batch
-        self.texts: Sequence[bytes] = view.texts(batch) if isinstance(view, Typed) and view.model else ()
-        self.messages, self.payloads = batch.messages, batch.payloads
-        self.fanout = Fanout(batch.context)
-        self.rekeyed = False
+    def __init__(self, caller: Caller, batch: Batch, arguments: Sequence[Any], *, may_drop: bool) -> None:
+        """`may_drop`: a result of None stays None, and is no error."""
+        view, self._batch, self._may_drop = caller.view, batch, may_drop
+        self._typed = view if isinstance(view, Typed) and view.model else None
+        self._model = self._typed and self._typed.model
+        self._texts: Sequence[bytes] = self._typed.texts(batch) if self._typed else ()
+        self._memos: dict[int, Any] = {}
+        self._fanout = Fanout(batch.context, caller.truncator(batch))
+        self._remember(range(len(arguments)), arguments)
+        caller.on_arguments = self._remember if self._typed else None
 
-    def map(self, result: Any, index: int) -> list[Element]:
-        if result is None:
-            raise RecordError(NO_RESULT)
-        return [self._element(result, index)]
+    def _remember(self, indexes: Iterable[int], arguments: Sequence[Any]) -> None:
+        """Note what is needed to give these arguments their undeclared fields back."""
+        if self._typed and self._typed.needs_memo:
+            for index, argument in zip(indexes, arguments):
+                value = argument.value if type(argument) is Record else argument
+                self._memos[index] = self._texts[index] and self._typed.memo(value, self._texts[index])
 
-    def filter_map(self, result: Any, index: int) -> list[Element]:
-        return [] if result is None else [self._element(result, index)]
+    def encoded(self, result: Any, index: int) -> Element | None:
+        """The result as bytes for `KEPT`, or as a message that holds them."""
+        if type(result) is dict:  # `json.encode`, with no call for most records
+            try:
+                payload = encode_unchecked(result)
+            except REFUSALS:
+                return json.encode(result)
+            if len(payload) > SHALLOW_BYTES or payload.partition(b"null")[1]:
+                json.check_written(payload, result)
+                self._fanout.add(len(payload))
+            return payload
+        return None if result is None and self._allows_none() else self._element(result, index)
 
-    def flat_map(self, result: Any, index: int) -> list[Element]:
+    def all_encoded(self, result: Any, index: int) -> list[Element]:
+        """The same for each element of a flat-map's result."""
         if isinstance(result, str | bytes | dict) or not isinstance(result, Iterable):
             raise RecordError(
                 f"a flat-map must return a list, or yield; this returned {json.kind_of(result)}"
             )
-        return self.fanout.collect((self._element(each, index) for each in result), index)
+        return self._fanout.collect((self._element(element, index) for element in result), index)
+
+    def copied(self, result: Any, index: int) -> Any:
+        """The result as an object for the next function, which may hold types that JSON does not have."""
+        if type(result) is Record:
+            message = self._message(result, index)
+            if result.value is None and not self._was_null(index):
+                raise RecordError(_NULL_RECORD)
+            return WithMessage(
+                TOMBSTONE if result.value is None else self.copied(result.value, index), message
+            )
+        if result is None and self._allows_none():
+            return None
+        if type(result) is not dict and (isinstance(result, Struct | BaseModel) or is_dataclass(result)):
+            return json.decode(self._payload(result, index))
+        return own_copy(result)
+
+    def _allows_none(self) -> bool:
+        if not self._may_drop:
+            raise RecordError(NO_RESULT)
+        return True
+
+    def _was_null(self, index: int) -> bool:
+        payloads = self._batch.payloads
+        return payloads is not None and payloads[index] is None
+
+    def _message(self, record: Record[Any], index: int) -> PlainMessage:
+        old = self._batch.messages[index]
+        message = changed(old, record, self._batch.input.keys)
+        self._batch.rekeyed |= message.key != old.key
+        return message
 
     def _element(self, result: Any, index: int) -> Element:
-        old = self.messages[index]
+        if result is TOMBSTONE:
+            old = self._batch.messages[index]
+            return PlainMessage(old.key, None, old.headers, old.timestamp, old.offset)
         if type(result) is not Record:
-            if result is TOMBSTONE:
-                return PlainMessage(old.key, None, old.headers, old.timestamp, old.offset)
             return self._payload(result, index)
-        message = changed(old, result, self.batch.input.keys)
-        self.rekeyed |= message.key != old.key
-        was = self.payloads[index] if self.payloads is not None else b""
-        if result.value is TOMBSTONE or (result.value is None and was is None):
+        message, payloads = self._message(result, index), self._batch.payloads
+        if result.value is TOMBSTONE or (result.value is None and self._was_null(index)):
             return message
-        payload = self._payload(result.value, index)
+        payload, was = self._payload(result.value, index), b"" if payloads is None else payloads[index]
         if (
             was
-            and JSON.takes_as_is(self.batch.converter)
+            and JSON.takes_as_is(self._batch.converter)
             and payload != was
             and payload == json.encode(json.decode(was))
         ):
             payload = was  # only the metadata changed, so the value keeps its bytes
         elif result.value is None and payload != was:
-            raise RecordError("the record's new value is None; use tamis.TOMBSTONE for a delete")
+            raise RecordError(_NULL_RECORD)
         return message._replace(value=payload)
 
     def _payload(self, value: Any, index: int) -> bytes:
-        if type(value) is self.view.model and isinstance(self.view, Typed) and self.texts[index]:
-            value = self.view.completed(value, self.texts[index], self.memos.get(self.batch.rows[index]))
-        return KEPT.encode(value)
+        if type(value) is not self._model:
+            payload = KEPT.encode(value)
+        else:
+            payload, text = json.encode(value), self._texts[index]
+            # A model that wrote the whole record back, perhaps with more fields after it, has lost nothing.
+            if (
+                self._typed
+                and text
+                and not (text[-1:] == b"}" and payload.removeprefix(text[:-1])[:1] in (b",", b"}"))
+            ):
+                payload = json.encode(self._typed.completed(value, text, self._memos.get(index)))
+        if len(payload) > SHALLOW_BYTES:
+            self._fanout.add(len(payload))
+        return payload
+
+
+_NULL_RECORD = "the record's new value is None; use tamis.TOMBSTONE for a delete"

@@ -1,7 +1,7 @@
 """Tells an outage of what a function calls from records that are bad."""
 
 from tamis.batch.batch import Batch, Failures
-from tamis.batch.signals import PausePartition, RerunBatch
+from tamis.batch.signals import PausePartition
 from tamis.records import TopicPartition
 
 OUTAGE_RECORDS = 100
@@ -25,14 +25,15 @@ class Outage:
     def observe(self, batch: Batch, errors: Failures, retried: tuple[type[BaseException], ...]) -> None:
         partitions = batch.partitions()
         spent = {index: error for index, error in errors.items() if isinstance(error, retried)}
-        offsets = [each.offset for each in batch.messages]
+        offsets = batch.field("offset")
         is_rerun = [tp in self.down and offset < self.down[tp] for tp, offset in zip(partitions, offsets)]
         answered = {tp for index, tp in enumerate(partitions) if index not in spent and not is_rerun[index]}
         recovered = self.down.keys() & answered
         self.down = {tp: offset for tp, offset in self.down.items() if tp not in recovered}
-        if any(partitions[index] in recovered for index in spent):
-            self.streak.clear()
-            raise RerunBatch  # some failed before the recovery, and deserve another try
+        for index in sorted(spent):
+            if partitions[index] in recovered:  # it failed before the recovery, and deserves another try
+                self.streak.clear()
+                raise PausePartition(partitions[index], offsets[index], 0, f"step {self.step} has recovered")
         for index, tp in enumerate(partitions):
             if index not in spent:
                 if not is_rerun[index]:

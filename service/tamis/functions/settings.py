@@ -11,9 +11,9 @@ from tamis.errors import suggestion
 from tamis.functions.signature import Function, describe
 
 
-def _exception_class(name: Any) -> type[BaseException]:
-    found = name
-    if isinstance(name, str):
+def _exception_class(name: Any, info: ValidationInfo) -> type[BaseException]:
+    found = Exception if scope_of(info).is_declared_only else name
+    if isinstance(found, str):
         try:
             found = pkgutil.resolve_name(name if "." in name else f"builtins.{name}")
         except (ImportError, AttributeError, ValueError) as error:
@@ -68,6 +68,8 @@ def resources_in(scope: Scope) -> list[str] | None:
 
 def find_function(name: Any, info: ValidationInfo) -> Function:
     scope = scope_of(info)
+    if isinstance(name, str) and name in scope.described:
+        return scope.described[name]  # type: ignore[no-any-return]
     if not (isinstance(name, str) or callable(name)):
         raise ValueError("should be the name of a function in operators/")
     if isinstance(name, str) and name not in scope.functions:
@@ -77,7 +79,10 @@ def find_function(name: Any, info: ValidationInfo) -> Function:
             suggestion(name, scope.functions) or f"; it has {', '.join(list(scope.functions)[:10]) or 'none'}"
         )
         raise ValueError(f"no function {name!r} in operators/{hint}")
-    return describe(scope.functions[name] if isinstance(name, str) else name, resources_in(scope))
+    if not isinstance(name, str):
+        return describe(name, resources_in(scope))
+    scope.described[str(name)] = function = describe(scope.functions[name], resources_in(scope))
+    return function
 
 
 Uses = Annotated[Function, *parsed_by(find_function, python="Callable[..., Any] | str")]

@@ -3,7 +3,7 @@
 import inspect
 import typing
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -24,6 +24,9 @@ class Function:
     extras: tuple[str, ...]
     """The parameters after the first that tamis fills: `context` and resources."""
     state_parameter: str | None
+    yields: bool
+    sets_keys: bool
+    """A hint: its code, or a helper's in its module, builds or replaces a Record with `key=`."""
 
     def __str__(self) -> str:
         return self.name
@@ -44,25 +47,34 @@ class Function:
             result = without_none(_item(result))
         return _item(result) if typing.get_origin(result) is Record else result
 
-    @property
-    def yields(self) -> bool:
-        return inspect.isgeneratorfunction(self.call) or inspect.isasyncgenfunction(self.call)
+    def declaration(self) -> "Function":
+        """What planning needs to know of it, with nothing of the user's modules, for a process that calls none."""
+        facts = self.facts and replace(
+            self.facts, options={k: v for k, v in self.facts.options.items() if k != "retry"}
+        )
+        return replace(
+            self, call=_not_here, facts=facts, takes=_outline(self.takes), gives=_outline(self.gives)
+        )
 
-    @property
-    def knows_record(self) -> bool:
-        """Whether it takes or names `tamis.Record`, without which it cannot change a key."""
-        code = getattr(inspect.unwrap(self.call), "__code__", None)
-        return "Record" in f"{self.takes!r} {self.gives!r}" or code is None or "Record" in code.co_names
 
-    @property
-    def sets_keys(self) -> bool:
-        """Whether its code, or a helper's in its module, builds or replaces a Record with `key=`."""
-        function = inspect.unwrap(self.call)
-        if not isinstance(function, FunctionType):
-            return False
-        helpers = [function.__globals__.get(name) for name in function.__code__.co_names]
-        own = [each for each in helpers if getattr(each, "__globals__", None) is function.__globals__]
-        return any(_passes_key(each.__code__) for each in (function, *own) if each)
+def _not_here(*_: Any) -> None:
+    raise AssertionError("this function belongs to the function host")
+
+
+def _outline(annotation: Any) -> Any:
+    """The annotation with Any in place of every type but lists, records, text and bytes."""
+    core = without_none(annotation)
+    if (origin := typing.get_origin(core)) is None:
+        return core if core in (str, bytes, Record) else Any
+    return (Record if origin is Record else list)[_outline(_item(core))]
+
+
+def _sets_keys(call: Callable[..., Any]) -> bool:
+    if not isinstance(function := inspect.unwrap(call), FunctionType):
+        return False
+    helpers = [function.__globals__.get(name) for name in function.__code__.co_names]
+    own = [helper for helper in helpers if getattr(helper, "__globals__", None) is function.__globals__]
+    return any(_passes_key(found.__code__) for found in (function, *own) if found)
 
 
 def _passes_key(code: CodeType) -> bool:
@@ -106,7 +118,10 @@ def describe(call: Callable[..., Any], resources: Collection[str] | None) -> Fun
         for each in (call, inspect.unwrap(call), type(call).__call__)
     )
     gives = _resolve(call, signature.return_annotation, Any)
-    return Function(call, name, facts_of(call), is_async, takes, gives, tuple(extras), state)
+    yields = inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call)
+    return Function(
+        call, name, facts_of(call), is_async, takes, gives, tuple(extras), state, yields, _sets_keys(call)
+    )
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:

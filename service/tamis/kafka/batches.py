@@ -18,7 +18,7 @@ LENGTH_END = 12
 CRC_END = 21
 """The end of the CRC field, which covers the bytes after it."""
 MAGIC = 2
-CODEC_BITS, APPEND_TIME, TRANSACTIONAL, CONTROL = 0x07, 0x08, 0x10, 0x20
+CODEC_BITS, TRANSACTIONAL, CONTROL = 0x07, 0x10, 0x20
 CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 MAX_DECOMPRESSED_BYTES = 256 << 20
 _MAX_REUSED_BYTES = 2 << 20
@@ -54,14 +54,14 @@ class Decompressor:
     def __init__(self) -> None:
         self._buffer: mmap.mmap | None = None
 
-    def decompress(self, batch: memoryview, attributes: int) -> bytes:
-        """Return the batch uncompressed. Its length and CRC fields are not updated."""
-        codec, compressed = attributes & CODEC_BITS, batch[HEADER.size :]
-        header = bytearray(batch[: HEADER.size])
-        struct.pack_into(">h", header, CRC_END, attributes & ~CODEC_BITS)
+    def decompress(self, batch: memoryview) -> bytes | memoryview:
+        """Return the batch uncompressed. Its CRC field is not updated."""
+        if not (codec := batch[CRC_END + 1] & CODEC_BITS):
+            return batch
+        compressed = batch[HEADER.size :]
         try:
             if codec == CODECS["snappy"]:  # snappy's compression ratio is small, so it needs no bound
-                return b"".join((header, snappy_decode(bytes(compressed))))
+                return _with_records(batch, snappy_decode(bytes(compressed)))
             buffer = self._buffer or mmap.mmap(-1, MAX_DECOMPRESSED_BYTES, mmap.MAP_PRIVATE)
             self._buffer = None
             size = _DECOMPRESS_INTO[codec](compressed, buffer)
@@ -71,4 +71,12 @@ class Decompressor:
             ) from None
         if size <= _MAX_REUSED_BYTES:
             self._buffer = buffer
-        return b"".join((header, memoryview(buffer)[:size]))
+        return _with_records(batch, memoryview(buffer)[:size])
+
+
+def _with_records(batch: memoryview, records: Any) -> bytes:
+    """Return the batch's header, marked as uncompressed, followed by these records."""
+    header = bytearray(batch[: HEADER.size])
+    header[CRC_END + 1] &= ~CODEC_BITS
+    struct.pack_into(">i", header, LENGTH_END - 4, HEADER.size - LENGTH_END + len(records))
+    return b"".join((header, records))

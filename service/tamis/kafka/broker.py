@@ -9,7 +9,8 @@ from tamis.kafka.admin import LATEST, Admin
 from tamis.kafka.cluster import Cluster
 from tamis.kafka.member import KafkaMember
 from tamis.kafka.producer import Producer
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.settings import Settings
 from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription, TopicInfo, marks_topic
 

@@ -1,8 +1,10 @@
-"""Decodes the record batches of a fetch response into chunks of committed records."""
+"""Reads the record batches of a fetch response as chunks of committed records."""
 
-import struct
 from collections.abc import Iterator
 
+from tamis import codec
+from tamis.codec import BatchReader, Records
+from tamis.errors import Unreadable
 from tamis.kafka.batches import (
     CODEC_BITS,
     CONTROL,
@@ -12,39 +14,26 @@ from tamis.kafka.batches import (
     MAGIC,
     TRANSACTIONAL,
     Decompressor,
-    checksum,
 )
-from tamis.kafka.library import DefaultRecordBatch
-from tamis.kafka.unread import DECODE_ERRORS, BatchBytes, LazyRecords, fix_timestamps, unreadable
 from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk
 
-RECORD_BYTES = 64
-"""The overhead counted per record, so that a limit in bytes also limits the number of tiny records."""
 _CHUNK_BYTES = 256 << 10
-_MAX_LAZY_BATCH_BYTES = 2 << 20
-"""A larger batch, or one that starts before the fetch offset, is decoded eagerly into several chunks."""
 _ABORT = b"\0\0"
-_LENGTH_AND_MAGIC = struct.Struct(">8xi4xb")
-_HEADER_FIELDS = struct.Struct(">qi5xIhi16xq6xi")
+_MAGIC_AT = 16
 
 
 def complete_batches(tp: TopicPartition, offset: int, data: memoryview) -> tuple[memoryview, int]:
     """Return the complete batches in `data` and the offset after them. A fetch may truncate its last batch."""
-    at, last, total = 0, None, len(data)
-    while at + _LENGTH_AND_MAGIC.size <= total:
-        length, magic = _LENGTH_AND_MAGIC.unpack_from(data, at)
-        if magic != MAGIC or length < HEADER.size - LENGTH_END:
-            if at:
-                break  # return the valid batches first
-            raise unreadable(tp, offset, "it is corrupt, or in a format from before Kafka 0.11")
-        if at + LENGTH_END + length > total:
-            break
-        last, at = at, at + LENGTH_END + length
-    if last is None:
-        return data[:0], offset
-    base, _, _, _, last_delta, _, _ = _HEADER_FIELDS.unpack_from(data, last)
-    return data[:at], max(offset, base + last_delta + 1)
+    try:
+        length, after = codec.complete_length(data)
+    except ValueError as error:
+        raise _unreadable(tp, offset, str(error)) from None
+    if not length and len(data) > _MAGIC_AT:
+        declared = int.from_bytes(data[LENGTH_END - 4 : LENGTH_END], signed=True)
+        if data[_MAGIC_AT] != MAGIC or declared < HEADER.size - LENGTH_END:
+            raise _unreadable(tp, offset, "it is corrupt, or in a format from before Kafka 0.11")
+    return data[:length], max(offset, after)
 
 
 def chunks(
@@ -58,59 +47,48 @@ def chunks(
 
     All records before an unreadable batch are yielded before the error is raised.
     """
-    aborts = _AbortedTransactions(aborted) if aborted else None
-    builder, at = _ChunkBuilder(tp), 0
-    while at < len(data):
-        base, length, crc, attributes, last_delta, producer, count = _HEADER_FIELDS.unpack_from(data, at)
-        raw: BatchBytes = data[at : (at := at + LENGTH_END + length)]
-        try:
-            if checksum(raw[CRC_END:]) != crc:
-                raise ValueError("its checksum is wrong")
-            is_aborted = (
-                aborts and attributes & TRANSACTIONAL and aborts.is_aborted(producer, base + last_delta, raw)
-            )
-            if count > 0 and not (is_aborted or attributes & CONTROL):
-                if attributes & CODEC_BITS:
-                    raw = decompressor.decompress(memoryview(raw), attributes)
-                size = len(raw) + RECORD_BYTES * count
-                if size <= _MAX_LAZY_BATCH_BYTES and base >= offset:
-                    builder.add(raw, count, size)
-                else:
-                    if builder.size:
-                        yield builder.take(offset)
-                    records = LazyRecords(tp, [raw], [0, count], range(count))
-                    for piece in records.pieces(max(1, count * _CHUNK_BYTES // size)):
-                        if piece := [record for record in piece if record.offset >= offset]:
-                            offset = piece[-1].offset + 1
-                            yield Chunk(tp, fix_timestamps(piece), offset, size * len(piece) // count)
-        except DECODE_ERRORS as error:
-            yield builder.take(offset)
-            raise unreadable(tp, offset, str(error)) from None
-        offset = max(offset, base + last_delta + 1)
-        if builder.size >= _CHUNK_BYTES or at == len(data):
-            yield builder.take(offset)
+    parts: list[Records] = []
+    size, failure, yielded = 0, None, offset
+    try:
+        for records, taken, after in _pieces(data, offset, aborted, decompressor):
+            parts += [records] if records else []
+            size, offset = size + taken, after
+            if size >= _CHUNK_BYTES:
+                yield Chunk(tp, codec.concatenate(parts), offset, size)
+                parts, size, yielded = [], 0, offset
+    except ValueError as error:
+        failure = _unreadable(tp, offset, str(error))
+    if offset > yielded:
+        yield Chunk(tp, codec.concatenate(parts), offset, size)
+    if failure:
+        raise failure
 
 
-class _ChunkBuilder:
-    """Collects the record batches of the next chunk."""
+def _pieces(
+    data: memoryview, offset: int, aborted: list[tuple[int, int]], decompressor: Decompressor
+) -> Iterator[tuple[Records, int, int]]:
+    """Yield records, the bytes that they take, and the offset after them. Raises ValueError."""
+    aborts = _AbortedTransactions(aborted)
+    reader = BatchReader(data, offset, CODEC_BITS | (TRANSACTIONAL if aborted else 0))
+    while not reader.is_done:
+        yield *reader.read(_CHUNK_BYTES), reader.offset
+        if reader.stopped:
+            offset, batch = reader.offset, reader.take_batch()
+            if not aborts.is_aborted(batch):
+                inner = BatchReader(decompressor.decompress(batch), offset, verifies=False)
+                while not inner.is_done:
+                    yield *inner.read(_CHUNK_BYTES), inner.offset
+                if inner.error:
+                    raise ValueError(inner.error)
+    if reader.error:
+        raise ValueError(reader.error)
+    yield codec.concatenate([]), 0, reader.offset
 
-    def __init__(self, tp: TopicPartition) -> None:
-        self._tp = tp
-        self._batches: list[BatchBytes] = []
-        self._starts = [0]
-        self.size = 0
 
-    def add(self, batch: BatchBytes, count: int, size: int) -> None:
-        self._batches.append(batch)
-        self._starts.append(self._starts[-1] + count)
-        self.size += size
-
-    def take(self, next_offset: int) -> Chunk:
-        span = range(self._starts[-1])
-        messages = LazyRecords(self._tp, self._batches, self._starts, span) if span else []
-        chunk = Chunk(self._tp, messages, next_offset, self.size)
-        self._batches, self._starts, self.size = [], [0], 0
-        return chunk
+def _unreadable(tp: TopicPartition, offset: int, why: str) -> Unreadable:
+    return Unreadable(
+        f"cannot read the record batch at {tp}:{offset}: {why}. To go on without it, move past it with `tamis offsets reset`"
+    )
 
 
 class _AbortedTransactions:
@@ -123,13 +101,22 @@ class _AbortedTransactions:
         self._pending = sorted(aborted, key=lambda transaction: transaction[1], reverse=True)
         self._producers: set[int] = set()
 
-    def is_aborted(self, producer: int, last_offset: int, raw: BatchBytes) -> bool:
-        while self._pending and self._pending[-1][1] <= last_offset:
+    def is_aborted(self, batch: memoryview) -> bool:
+        base, _, _, _, _, attributes, last_delta, _, _, producer, *_ = HEADER.unpack_from(batch)
+        if not attributes & TRANSACTIONAL:
+            return False
+        while self._pending and self._pending[-1][1] <= base + last_delta:
             self._producers.add(self._pending.pop()[0])
         if producer not in self._producers:
             return False
-        batch = DefaultRecordBatch(raw)
-        # Compaction can leave a control batch without its marker.
-        if batch.is_control_batch and any(marker.key[2:4] == _ABORT for marker in batch):
+        if attributes & CONTROL and _holds_abort_marker(batch):
             self._producers.remove(producer)
         return True
+
+
+def _holds_abort_marker(control_batch: memoryview) -> bool:
+    """Compaction can leave a control batch without its marker."""
+    plain = bytearray(control_batch)
+    plain[CRC_END + 1] &= ~CONTROL
+    markers, _ = BatchReader(plain, 0, verifies=False).read(_CHUNK_BYTES)
+    return any(key and key[2:4] == _ABORT for key in markers.keys())  # noqa: SIM118 (it is no dict)

@@ -8,7 +8,8 @@ from tamis.kafka.cluster import Cluster, CoordinatorType, run_concurrently
 from tamis.kafka.errors import Code, ProducerExpired, check
 from tamis.kafka.membership import Generation
 from tamis.kafka.producer import Batches, Producer
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 
 
 class DeliveryGuarantee(Protocol):

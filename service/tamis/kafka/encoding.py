@@ -1,31 +1,18 @@
 """Encodes outputs as record batches."""
 
 import struct
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
-from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tamis import codec
 from tamis.errors import RunError
-from tamis.kafka.batches import COMPRESS, CRC_END, HEADER, LENGTH_END, MAGIC, TRANSACTIONAL, checksum
-from tamis.kafka.library import DefaultRecordBatchBuilder, encode_varint
-from tamis.records import Headers, Output, TopicPartition
-from tamis.topics.contract import TopicInfo
-from tamis.topics.rules import partitions_of
+from tamis.kafka.batches import COMPRESS, CRC_END, HEADER, LENGTH_END, TRANSACTIONAL, checksum
+from tamis.output import Output
+from tamis.records import TopicPartition
+from tamis.topics.contract import RECORD_OVERHEAD, TopicInfo
 
 _BATCH_BYTES = 1 << 20
-_MIN_RECORD_BYTES = 7
-
-
-class RecordColumns(NamedTuple):
-    """Records as parallel sequences, in the argument order of the batch builder's `append`."""
-
-    timestamps: Sequence[int]
-    keys: Sequence[bytes | None]
-    values: Sequence[bytes | None]
-    headers: Sequence[Headers]
 
 
 class ProducerFields(NamedTuple):
@@ -59,30 +46,25 @@ def finalize_batch(batch: bytearray, producer: ProducerFields) -> int:
     return int(records)
 
 
-def split(outputs: Sequence[Output], topic: TopicInfo) -> dict[TopicPartition, RecordColumns]:
-    """Group the records of one topic's outputs by partition, keeping their order."""
-    per_output = [
-        RecordColumns(output.timestamps, output.keys, output.values, output.headers) for output in outputs
-    ]
-    columns = (
-        per_output[0]
-        if len(per_output) == 1
-        else RecordColumns(*(list(chain(*parts)) for parts in zip(*per_output)))
-    )
-    rows: defaultdict[int, list[int]] = defaultdict(list)
-    for row, partition in enumerate(chain(*(partitions_of(output, topic.partitions) for output in outputs))):
-        rows[partition].append(row)
-    if max(rows) >= topic.partitions:
-        raise RunError(f"partition {topic.name}:{max(rows)} does not exist")
+def batches(
+    outputs: Sequence[Output], topic: TopicInfo, compression: int
+) -> dict[TopicPartition, list[bytearray]]:
+    """Encode one topic's outputs as batches that it accepts, in order. They still need `finalize_batch`."""
+    encoded = [output.encoded() for output in outputs]
+    records, values = codec.concatenate([part for part, _ in encoded]), encoded[0][1]
+    partitions = outputs[0].partitions(topic.partitions)
+    if len(outputs) > 1:
+        values = [value for part, own in encoded for value in (part.values() if own is None else own)]
+        partitions = [number for output in outputs for number in output.partitions(topic.partitions)]
+    found = records.batches(values, partitions, min(topic.max_record_bytes + RECORD_OVERHEAD, _BATCH_BYTES))
+    if max(found) >= topic.partitions:
+        raise RunError(f"partition {topic.name}:{max(found)} does not exist")
     return {
-        TopicPartition(topic.name, partition): columns if len(rows) == 1 else _pick(columns, picked)
-        for partition, picked in rows.items()
+        TopicPartition(topic.name, number): [_compressed(batch, compression) for batch in own]
+        if compression
+        else own
+        for number, own in found.items()
     }
-
-
-def _pick(columns: RecordColumns, rows: list[int]) -> RecordColumns:
-    pick: Any = itemgetter(*rows) if len(rows) > 1 else itemgetter(slice(rows[0], rows[0] + 1))
-    return RecordColumns(*map(pick, columns))
 
 
 def next_sequence(sequence: int, records: int) -> int:
@@ -90,83 +72,10 @@ def next_sequence(sequence: int, records: int) -> int:
     return (sequence + records) & 0x7FFFFFFF
 
 
-def batches(columns: RecordColumns, codec: int, limit: int) -> Iterator[bytearray]:
-    """Yield record batches of at most `limit` bytes, except for a single record that is larger.
-
-    They still need `finalize_batch`.
-    """
-    limit = min(limit, _BATCH_BYTES)
-    done, total, window = 0, len(columns.keys), max(1, limit // _MIN_RECORD_BYTES)
-    while done < total:
-        rest = RecordColumns(*map(itemgetter(slice(done, done + window)), columns)) if done else columns
-        batch, taken = compiled_batch(rest, limit) or python_batch(rest, limit)
-        yield _compressed(batch, codec) if codec else batch
-        done, window = done + taken, 2 * taken + 64
-
-
-def compiled_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int] | None:
-    """Build a batch of as many leading records as fit, and return it with their count.
-
-    Returns None for what aiokafka's compiled builder cannot write: a header name that is not UTF-8, or -1 as
-    the first timestamp, which it treats as unset.
-    """
-    if columns.timestamps[0] == -1:
-        return None
-    builder = DefaultRecordBatchBuilder(MAGIC, 0, *NO_PRODUCER, limit)
-    # `build` returns the builder's own buffer. Called after the appends, it would run a slow CRC over them.
-    batch = builder.build()
-    numbers = count()
-    try:
-        all(map(builder.append, numbers, *columns))  # `append` returns None once the batch is full
-    except UnicodeEncodeError:
-        return None
-    return _write_header(batch, columns.timestamps[: next(numbers) - 1])
-
-
-def python_batch(columns: RecordColumns, limit: int) -> tuple[bytearray, int]:
-    """Do what `compiled_batch` does in pure Python, for any records."""
-    batch, first, taken = bytearray(HEADER.size), columns.timestamps[0], 0
-    for timestamp, key, value, headers in zip(*columns):
-        record = _record(timestamp - first, taken, key, value, headers)
-        if taken and len(batch) + len(record) >= limit:
-            break
-        batch += record
-        taken += 1
-    return _write_header(batch, columns.timestamps[:taken])
-
-
-def _write_header(batch: bytearray, timestamps: Sequence[int]) -> tuple[bytearray, int]:
-    taken, times = len(timestamps), (timestamps[0], max(timestamps))
-    HEADER.pack_into(batch, 0, 0, 0, -1, MAGIC, 0, 0, taken - 1, *times, *NO_PRODUCER[1:], taken)
-    return batch, taken
-
-
-def _record(
-    time_delta: int, number: int, key: bytes | None, value: bytes | None, headers: Headers
-) -> bytearray:
-    body = bytearray(1)
-
-    def put(data: bytes | None) -> None:
-        encode_varint(-1 if data is None else len(data), body.append)
-        body.extend(data or b"")
-
-    encode_varint(time_delta, body.append)
-    encode_varint(number, body.append)
-    put(key)
-    put(value)
-    encode_varint(len(headers), body.append)
-    for name, content in headers:
-        put(name.encode(errors="surrogateescape"))
-        put(content)
-    record = bytearray()
-    encode_varint(len(body), record.append)
-    return record + body
-
-
-def _compressed(batch: bytearray, codec: int) -> bytearray:
+def _compressed(batch: bytearray, compression: int) -> bytearray:
     compressed = batch[: HEADER.size]
-    compressed += memoryview(COMPRESS[codec](memoryview(batch)[HEADER.size :]))
+    compressed += memoryview(COMPRESS[compression](memoryview(batch)[HEADER.size :]))
     if len(compressed) >= len(batch):
         return batch
-    compressed[CRC_END + 1] |= codec
+    compressed[CRC_END + 1] |= compression
     return compressed

@@ -7,7 +7,6 @@ no deadlines, and they cost more per record than the rest of tamis.
 from aiokafka.codec import snappy_decode, snappy_encode
 from aiokafka.conn import ScramAuthenticator, get_ip_port_afi
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
-from aiokafka.errors import CorruptRecordException
 from aiokafka.protocol import (
     admin,
     commit,
@@ -19,21 +18,14 @@ from aiokafka.protocol import (
     transaction,
     types,
 )
-from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
-from aiokafka.record.util import decode_varint, encode_varint
 
 __all__ = [
     "ConsumerProtocolMemberAssignment",
     "ConsumerProtocolMemberMetadata",
-    "CorruptRecordException",
-    "DefaultRecordBatch",
-    "DefaultRecordBatchBuilder",
     "ScramAuthenticator",
     "admin",
     "commit",
     "coordination",
-    "decode_varint",
-    "encode_varint",
     "get_ip_port_afi",
     "group",
     "metadata",

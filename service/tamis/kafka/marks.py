@@ -13,7 +13,8 @@ from tamis.errors import RunError, check_format
 from tamis.kafka.admin import Admin
 from tamis.kafka.cluster import Cluster
 from tamis.kafka.reading import read
-from tamis.records import Message, Output, TopicPartition
+from tamis.output import Output
+from tamis.records import Message, TopicPartition
 from tamis.topics.contract import marks_topic
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from tamis.kafka.batches import CODECS
 from tamis.kafka.cluster import Cluster, CoordinatorType
 from tamis.kafka.connection import Address
 from tamis.kafka.errors import Code, check
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.settings import Settings
-from tamis.topics.contract import RECORD_OVERHEAD
 
 TRANSACTION_SECONDS = 10
 """The transaction timeout, unless the session timeout is shorter. A dead worker's open transaction blocks its
@@ -81,10 +81,7 @@ class Producer:
         return encoding.EncodedOutput(output.topic, (), (), (), (), (), batches=batches)
 
     async def _batches(self, outputs: Sequence[Output]) -> dict[TopicPartition, list[bytearray]]:
-        topic = await self._admin.describe_cached(outputs[0].topic)
-        limit = topic.max_record_bytes + RECORD_OVERHEAD
-        parts = encoding.split(outputs, topic)
-        return {tp: list(encoding.batches(columns, self._codec, limit)) for tp, columns in parts.items()}
+        return encoding.batches(outputs, await self._admin.describe_cached(outputs[0].topic), self._codec)
 
     async def encode(self, outputs: Sequence[Output]) -> Batches:
         topics: dict[str, list[Output]] = {}

@@ -11,7 +11,8 @@ from tamis.kafka.fetcher import Fetcher
 from tamis.kafka.membership import Generation
 from tamis.kafka.producer import has_records
 from tamis.kafka.takeover import StartOffsets, out_of_range_reason
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.threads import cancel_all
 from tamis.topics.contract import Chunk, PartitionsLost
 

@@ -11,9 +11,10 @@ from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec
 import msgspec
 
 from tamis.batch.batch import Batch
+from tamis.batch.columns import take
 from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.metadata import NewKey, as_record
-from tamis.batch.record_batch import RecordBatch
+from tamis.batch.signals import BatchContext
 from tamis.batch.sink_batch import SinkBatch
 from tamis.clock import Clock
 from tamis.errors import RecordError
@@ -53,27 +54,11 @@ class Sample(NamedTuple):
     reason: str
 
 
-class _View(NamedTuple):
-    """A batch's lists at one moment. Steps replace these lists and never edit them."""
-
-    rows: Sequence[int]
-    messages: Sequence[Message]
-    items: Sequence[Any]
-    converter: Converter | None
-    """None if the items are values, not payloads."""
-
-    @classmethod
-    def of(cls, batch: Batch) -> "_View":
-        if batch.payloads is None:
-            return cls(batch.rows, batch.messages, batch.values(), None)
-        return cls(batch.rows, batch.messages, batch.payloads, batch.converter)
-
-    def value(self, index: int) -> Any:
-        """A copy, in JSON's types. Raises RecordError."""
-        item = self.items[index]
-        if self.converter is None:
-            return KEPT.decode(KEPT.encode(item))
-        return None if item is None else self.converter.decode(item)
+def _value(batch: Batch, index: int) -> Any:
+    """A copy of one record's value, in JSON's types. Raises RecordError."""
+    if batch.is_encoded:
+        return batch.decode((batch.copy_of([index]).payloads or ())[0])
+    return KEPT.decode(KEPT.encode(batch.values()[index]))
 
 
 def _harmless(method: Callable[Concatenate["Sampler", P], None]) -> Callable[..., None]:
@@ -96,33 +81,38 @@ class Sampler(Observer):
         self._topology, self._clock = topology, clock
         self._taken: deque[Sample] = deque(maxlen=MAX_WAITING)
         self._quotas: dict[tuple[str, Fate], tuple[float, int]] = {}
-        self._input = _View((), (), (), None)
+        self._input: Batch | None = None
         self._after_source = {_first_stop(topology, name) for name in topology.sources}
         self._after_state = {
             _first_stop(topology, entry_after(step.name)): step.name for step in topology.stateful_steps
         }
+
+    def extend(self, samples: Sequence[Sample]) -> None:
+        """Add the samples that were taken in the function host."""
+        self._taken += samples
 
     def drain(self) -> list[Sample]:
         return [self._taken.popleft() for _ in range(len(self._taken))]
 
     @_harmless
     def before(self, stage: Stage, batch: Batch) -> None:
-        self._input = _View.of(batch)
-        self._arrived(stage.name, batch.input)
+        self._input = batch.part(batch.span)  # steps replace a batch's columns, and never edit them
+        self._arrived(stage.name, self._input)
 
     @_harmless
     def after(self, stage: Stage, batch: Batch) -> None:
-        before, self._input, fork = self._input, _View((), (), (), None), batch.input
+        before, self._input, fork = self._input, None, batch.input
+        assert before is not None
         if stage.name not in self._after_state.values():
-            self._passed(stage.name, _View.of(batch), fork)
+            self._passed(stage.name, batch)
         fate: Fate = "held" if batch.notes.get("held") else "dropped"
-        if not self._quota(stage.name, fate):
+        if not (batch.notes.get(fate) and self._quota(stage.name, fate)):
             return
         others = {*batch.rows, *(each.row for each in batch.failures), *(row for row, _ in batch.deletes)}
-        gone = [index for index, row in enumerate(before.rows) if row not in others]
+        gone = [index for index, row in enumerate(before.rows) if row in batch.span and row not in others]
         for index in self._some(stage.name, fate, gone):
             with suppress(RecordError):
-                value, message = before.value(index), before.messages[index]
+                value, message = _value(before, index), before.messages[index]
                 tp, reason = fork.partitions[before.rows[index]], "it went into the step's state"
                 if fate == "dropped":
                     reason = stage.step.why(as_record(value, message, tp, fork.keys)) or ""
@@ -141,30 +131,28 @@ class Sampler(Observer):
     @_harmless
     def delivered(self, sink: SinkNode, records: SinkBatch) -> None:
         output, fork = records.output, records.input
-        self._arrived(sink.name, fork)
+        self._arrived(sink.name, Batch(fork, BatchContext(), process_tombstones=True))
         for index in self._some(sink.name, "passed", range(len(records.rows))):
             row = records.rows[index]
-            key = _payload_text(output.keys[index], sink.keys or fork.keys, MAX_KEY)
-            value = _payload_text(output.values[index], sink.converter, MAX_TEXT)
+            key = _payload_text(take(output.keys, [index])[0], sink.keys or fork.keys, MAX_KEY)
+            value = _payload_text(take(output.values, [index])[0], sink.converter, MAX_TEXT)
             reason = f"routed to {output.topic}" if sink.route else ""
             self._add(
                 sink.name, "passed", fork.partitions[row], fork.messages[row].offset, key, value, reason
             )
 
-    def _arrived(self, stop: str, fork: RecordBatch) -> None:
-        """What a source gives, or state lets go of, is first seen at the next stop."""
-        if feeder := fork.source if stop in self._after_source else self._after_state.get(stop):
-            view = _View(range(len(fork.messages)), fork.messages, fork.payloads, fork.converter)
-            self._passed(feeder, view, fork)
+    def _arrived(self, stop: str, batch: Batch) -> None:
+        """What a source gives, or state emits, is first seen at the next step or sink."""
+        feeder = batch.input.source if stop in self._after_source else self._after_state.get(stop)
+        if feeder and self._quota(feeder, "passed"):
+            self._passed(feeder, Batch(batch.input, batch.context, process_tombstones=True).part(batch.span))
 
-    def _passed(self, step: str, view: _View, fork: RecordBatch) -> None:
-        for index in self._some(step, "passed", range(len(view.rows))):
+    def _passed(self, step: str, batch: Batch) -> None:
+        for index in self._some(step, "passed", range(len(batch))):
             with suppress(RecordError):  # it shows as failed
-                is_delete = view.converter is not None and view.items[index] is None
-                value = None if is_delete else _text(view.value(index), MAX_TEXT)
-                self._take(
-                    step, "passed", fork.partitions[view.rows[index]], view.messages[index], fork.keys, value
-                )
+                is_delete = batch.is_encoded and batch.copy_of([index]).payloads == [None]
+                value = None if is_delete else _text(_value(batch, index), MAX_TEXT)
+                self._take(step, "passed", batch.tp(index), batch.messages[index], batch.input.keys, value)
 
     def _quota(self, step: str, fate: Fate) -> int:
         since, left = self._quotas.get((step, fate), (-math.inf, 0))

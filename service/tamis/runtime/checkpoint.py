@@ -7,8 +7,10 @@ from typing import Any
 
 from tamis.batch.dead_letter import DeadLetter
 from tamis.batch.sink_batch import SinkBatch
+from tamis.errors import RunError
 from tamis.observe.counters import Counters, FailureCounts
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.state.store import Changes
 
 
@@ -20,6 +22,12 @@ class BatchResult:
     dead_letters: list[DeadLetter] = field(default_factory=list)
     counters: Counters = field(default_factory=Counter)
     failure_counts: FailureCounts = field(default_factory=FailureCounts)
+    rekeying: set[str] = field(default_factory=set)
+    """The steps that are known to change keys, after this batch."""
+    consumed: int | None = None
+    """How many records it covers, if the others are left for the next batch."""
+    error: RunError | None = None
+    """What stops the service once this is committed."""
 
 
 @dataclass
@@ -36,6 +44,9 @@ class Checkpoint:
     failure_counts: FailureCounts = field(default_factory=FailureCounts)
     size: int = 0
     """About how many bytes of memory it holds."""
+    consumed: int | None = None
+    error: RunError | None = None
+    """These two are a single batch's. See `BatchResult`."""
 
     def __bool__(self) -> bool:
         return bool(self.outputs or self.changes or self.offsets or self.progress or self.counters)

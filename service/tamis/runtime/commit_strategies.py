@@ -7,7 +7,8 @@ from typing import Any
 from tamis.clock import Clock
 from tamis.dataflow.model import Service
 from tamis.errors import RunError, Unavailable
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.retry import OutageBackoff, retry_async
 from tamis.runtime.checkpoint import Checkpoint
 from tamis.runtime.topics.manager import TopicManager

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 
 from tamis.batch.batch import Failure, Failures
-from tamis.batch.dead_letter import cause_of, dead_letter, raised_at
+from tamis.batch.dead_letter import dead_letter, describe_all, described
 from tamis.batch.record_batch import RecordBatch
 from tamis.batch.signals import SplitBatch
 from tamis.batch.sink_batch import SinkBatch
@@ -31,14 +31,22 @@ class ErrorHandler:
         self.handle(records.entry, records.input, failures)
         return records.without(refused)
 
+    def stop_error(self, records: RecordBatch, failure: Failure) -> RunError:
+        cause, _, where = described(failure.error).args
+        origin = f"{records.partitions[failure.row]}:{records.messages[failure.row].offset}"
+        return RunError(
+            f"stopped at {origin}: {FailureKind(failure.step, cause, where, 'stop')}, and `on_error` is stop"
+        )
+
     def handle(self, entry: str, records: RecordBatch, failures: Sequence[Failure]) -> None:
         """Deal with the failures of the segment `entry`, whose input was `records`."""
         result, group, policies = self.result, str(self.topology.service.group), self.topology.on_error
         counts: dict[tuple[str, str, str], int] = {}
-        for row, step, error in sorted(failures, key=attrgetter("row")):
-            policy, kind = policies[step], (step, cause_of(error), where := raised_at(error))
+        for row, step, error in sorted(describe_all(failures), key=attrgetter("row")):
+            cause, text, where = error.args
+            policy, kind = policies[step], (step, cause, where)
             if policy == "dead-letter" or self.observer:
-                letter = dead_letter(group, entry, records, row, step, error, where)
+                letter = dead_letter(group, entry, records, row, step, text, where)
                 if policy == "dead-letter":
                     result.dead_letters.append(letter)
                 if self.observer:
@@ -49,26 +57,12 @@ class ErrorHandler:
                     f"{records.partitions[row]}:{records.messages[row].offset}",
                 )
                 if policy == "stop":
-                    if self.divisible:
-                        raise SplitBatch  # so that all before it is committed
-                    raise RunError(f"stopped at {origin}: {first}, and `on_error` is stop")
+                    raise (
+                        SplitBatch if self.divisible else self.stop_error(records, Failure(row, step, error))
+                    )
                 result.failure_counts.first.setdefault(first, origin)
             counts[kind] = counts.get(kind, 0) + 1
-        for failure in failures:
-            _clear_tracebacks(failure.error)
         for (step, cause, where), count in counts.items():
             result.failure_counts.counts[FailureKind(step, cause, where, policies[step])] += count
             result.counters[step, "failed"] += count
             result.counters[step, "dead" if policies[step] == "dead-letter" else "dropped"] += count
-
-
-def _clear_tracebacks(error: BaseException) -> None:
-    """Break the reference cycles between the batch and the frames of this error, or of one behind it."""
-    errors: list[BaseException | None] = [error]
-    seen = set()
-    while errors:
-        if (current := errors.pop()) is not None and id(current) not in seen:
-            seen.add(id(current))
-            current.__traceback__ = None
-            errors += current.__cause__, current.__context__
-            errors += current.exceptions if isinstance(current, BaseExceptionGroup) else ()

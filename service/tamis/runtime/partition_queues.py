@@ -10,7 +10,8 @@ from operator import attrgetter
 
 from tamis.batch.signals import PausePartition
 from tamis.clock import Clock
-from tamis.records import Siftable, TopicPartition
+from tamis.codec import Records
+from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk, record_size
 
 BATCH_BYTES = 2 << 20
@@ -96,7 +97,7 @@ class PartitionQueues:
         if chunks := list(chunks):
             self._recent.append(chunks)
         for old in self._recent.popleft() if len(self._recent) > _RECENT_POLLS else ():
-            if isinstance(old.messages, Siftable):
+            if isinstance(old.messages, Records):
                 old.messages.detach()
         for chunk in chunks:
             queue = self._queues.setdefault(chunk.tp, _Queue())
@@ -165,3 +166,17 @@ class PartitionQueues:
                 queue.pause = None
             if queue.chunks:
                 self._queues[part.tp] = queue
+
+
+def first_records(chunks: Iterable[Chunk], count: int) -> list[Chunk]:
+    """The start of a batch from `next_batch`, up to and without its record number `count`."""
+    found: list[Chunk] = []
+    for chunk in chunks:
+        if count < len(chunk.messages):
+            messages = chunk.messages[:count]
+            return (
+                [*found, Chunk(chunk.tp, messages, messages[-1].offset + 1, chunk.size)] if count else found
+            )
+        found.append(chunk)
+        count -= len(chunk.messages)
+    return found

@@ -16,7 +16,7 @@ from tamis.runtime.batch_sizer import BatchSizer
 from tamis.runtime.checkpoint import Checkpoint
 from tamis.runtime.commit_strategies import CommitStrategy
 from tamis.runtime.committer import Committer
-from tamis.runtime.partition_queues import BATCH_BYTES, PartitionQueues
+from tamis.runtime.partition_queues import BATCH_BYTES, PartitionQueues, first_records
 from tamis.runtime.processor import BatchProcessor
 from tamis.threads import cancel_all, first_of
 from tamis.topics.contract import Chunk
@@ -150,6 +150,9 @@ class PollLoop:
         except PausePartition as pause:
             self._pause(source.locate(pause, chunks), is_probe)
             return
+        if checkpoint.consumed is not None:
+            chunks, count = first_records(chunks, checkpoint.consumed), checkpoint.consumed
+            positions = {chunk.tp: chunk.next_offset for chunk in chunks}
         if not is_probe:
             seconds = self._clock.monotonic() - started - context.excused
             self._sizer.observe(count, seconds, self._committer.scaled(checkpoint.size))
@@ -158,12 +161,16 @@ class PollLoop:
         if chunks or checkpoint:
             dead_letters = total(checkpoint.counters, "dead")
             offsets, entries = source.commit_point(positions, dead_letters)
-            checkpoint.offsets, checkpoint.progress = dict(offsets), dict(entries)
+            checkpoint.offsets, checkpoint.progress = dict(offsets), {**checkpoint.progress, **entries}
         if count:
             self._paused_since = None
-        self._timers_done = not (progress and (progress.lagging or processor.has_expired_keys))
+        self._timers_done = not (
+            progress and (progress.lagging or self._queues or processor.has_expired_keys)
+        )
         more_coming = self._queues.ready_size() > 0 or source.has_backlog(self._processed)
         await self._committer.add(checkpoint, more_coming=more_coming)
+        if checkpoint.error:
+            raise checkpoint.error
 
     def _pause(self, pause: PausePartition, is_probe: bool) -> None:
         """A bounded source has no other partition to turn to, so it waits for a minute at most."""

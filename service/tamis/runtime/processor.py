@@ -1,6 +1,6 @@
 """The batch processor: executes a batch, writes it to the sinks, and makes its checkpoint."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack, closing
 from functools import partial
@@ -12,16 +12,20 @@ from tamis.connectors.sink import Sink
 from tamis.errors import RecordError
 from tamis.observe.observer import Observer
 from tamis.observe.status import Report, StateSize
-from tamis.records import RECORD_WEIGHT, TopicPartition
+from tamis.output import RECORD_WEIGHT
+from tamis.records import TopicPartition
 from tamis.retry import OutageBackoff, retry
 from tamis.runtime.checkpoint import BatchResult, Checkpoint
 from tamis.runtime.dead_letters.queues import DeadLetterQueue, dead_letter_queue
 from tamis.runtime.error_handler import ErrorHandler
 from tamis.runtime.executor import Executor
+from tamis.runtime.rekeying import rekeying_entries, stored_rekeying
 from tamis.runtime.resources import Resources
-from tamis.runtime.topics.changelog import changelog_topic
+from tamis.runtime.topics import changelog
+from tamis.runtime.topics.manager import TopicManager
 from tamis.state.watermarks import InputProgress
 from tamis.threads import JobThread
+from tamis.topics.contract import Broker
 from tamis.topology.graph import Topology
 
 T = TypeVar("T")
@@ -31,7 +35,13 @@ class BatchProcessor:
     """One service's steps, state and sinks in one worker. `process` blocks, so the poll loop calls it on `thread`."""
 
     def __init__(
-        self, executor: Executor, sinks: Mapping[str, Sink], dead_letters: DeadLetterQueue, *, gives_up: bool
+        self,
+        executor: Executor,
+        sinks: Mapping[str, Sink],
+        dead_letters: DeadLetterQueue,
+        *,
+        gives_up: bool,
+        topic_manager: TopicManager | None = None,
     ) -> None:
         """`gives_up`: an outage that lasts a minute is an error."""
         self.executor, self.topology, self.tasks, self.clock = (
@@ -46,6 +56,7 @@ class BatchProcessor:
         self.on_result: Callable[[BatchResult], None] | None = None
         """Gets each batch's result once the sinks have taken it."""
         self.sinks, self._dead_letters, self._gives_up = sinks, dead_letters, gives_up
+        self._topic_manager = topic_manager
         self._outage: OutageBackoff | None = None
 
     @property
@@ -67,15 +78,23 @@ class BatchProcessor:
             result = self._retry(
                 lambda: self.executor.execute(inputs, progress, context, self.observer), context
             )
+            learned = result.rekeying - self.executor.rekeying
+            entries = (
+                self._retry(lambda: rekeying_entries(learned, self.topology, self._topic_manager), context)
+                if learned
+                else {}
+            )
             checkpoint = self._redo(result) if redo else self._write(result, context)
         except BaseException:
             self.tasks.rollback()
             raise
+        self.executor.rekeying = result.rekeying
+        checkpoint.progress, checkpoint.consumed, checkpoint.error = entries, result.consumed, result.error
         changelogs = self.tasks.commit()
         for (step, partition), changes in () if self.topology.bounded else changelogs.items():
-            checkpoint.changes[TopicPartition(changelog_topic(self.topology.service, step), partition)] = (
-                changes
-            )
+            checkpoint.changes[
+                TopicPartition(changelog.changelog_topic(self.topology.service, step), partition)
+            ] = changes
             checkpoint.size += sum(map(len, filter(None, changes.values()))) + RECORD_WEIGHT * len(changes)
         return checkpoint
 
@@ -116,6 +135,17 @@ class BatchProcessor:
         finally:
             self._outage = None
 
+    async def restore(
+        self,
+        broker: Broker,
+        partitions: Collection[TopicPartition],
+        on_progress: Callable[[str, int, int], None] = lambda *_: None,
+    ) -> None:
+        """Replace all that it remembers with what is committed for these partitions."""
+        await self.thread.run(lambda: None)  # the last session's batch may still be running
+        self.executor.rekeying = await stored_rekeying(broker, self.topology)
+        await changelog.restore(broker, self.topology, self.tasks, partitions, on_progress)
+
     def describe(self, report: Report) -> None:
         """Add the outage that it waits for, and the size of its state. Any thread may call it."""
         if (outage := self._outage) and outage.reason:
@@ -147,7 +177,9 @@ def open_processor(
             sinks[name] = node.settings.open(resources.project.settings.home, append=not topology.bounded)
             opened.callback(sinks[name].abort)
         opened.pop_all()
-    return BatchProcessor(executor, sinks, dead_letters, gives_up=gives_up)
+    return BatchProcessor(
+        executor, sinks, dead_letters, gives_up=gives_up, topic_manager=resources.topic_manager
+    )
 
 
 async def start_processor(topology: Topology, resources: Resources, *, gives_up: bool) -> BatchProcessor:

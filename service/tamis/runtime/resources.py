@@ -11,11 +11,14 @@ from typing import Any
 from tamis.clock import SYSTEM_CLOCK, Clock
 from tamis.dataflow.project import Project
 from tamis.errors import ConfigError, RunError
+from tamis.functions.host import FunctionHost
 from tamis.functions.runner import Runner
+from tamis.runtime.host.remote import RemoteHost
 from tamis.runtime.lookups import SharedLookup, open_lookup
 from tamis.runtime.topics.manager import TopicManager
 from tamis.steps.joining.function import LookupFunction
 from tamis.threads import LoopThread
+from tamis.topology.graph import Topology
 
 log = logging.getLogger(__name__)
 _CLOSE_SECONDS = 2
@@ -36,10 +39,14 @@ class Resources:
         self._closers = contextlib.ExitStack()
         self._closers.callback(self._loop.close)
 
-    def runner(self) -> Runner:
-        runner = Runner(self._loop)
-        self._closers.callback(runner.close)
-        return runner
+    def function_host(self, topology: Topology) -> FunctionHost:
+        """Where this service's functions run."""
+        runner = self._closers.enter_context(contextlib.closing(Runner(self._loop)))
+        if self.project.host is None:
+            return FunctionHost(runner)
+        return self._closers.enter_context(
+            contextlib.closing(RemoteHost(runner, self.project.host, topology))
+        )
 
     def lookup(self, name: str) -> SharedLookup | LookupFunction:
         with self._lock:
@@ -49,6 +56,8 @@ class Resources:
             return self._lookups[name]
 
     def resource(self, name: str, runner: Runner) -> Any:
+        if self.project.host:  # the host opens it
+            return None
         with self._lock:
             if name in self._opening:
                 raise ConfigError(f"the resources {' and '.join(self._opening)} need each other")

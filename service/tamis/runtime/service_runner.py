@@ -17,7 +17,6 @@ from tamis.runtime.commit_strategies import GroupCommit
 from tamis.runtime.poll_loop import PollLoop
 from tamis.runtime.processor import BatchProcessor, start_processor
 from tamis.runtime.resources import Resources
-from tamis.runtime.topics import changelog
 from tamis.runtime.topics.provision import provision
 from tamis.threads import cancel_all, first_of
 from tamis.topics.contract import GroupMember, GroupSession, PartitionsLost, Start, Subscription
@@ -97,7 +96,9 @@ class ServiceRunner:
                 await asyncio.to_thread(self.processor.close)
 
     async def _run_session(self) -> None:
-        sources = await _unless(self._stop.wait(), provision(self._topic_manager, self.topology))
+        self.topology, sources = await _unless(
+            self._stop.wait(), provision(self._topic_manager, self.topology)
+        )
         if self.processor is None:
             starting = start_processor(self.topology, self._resources, gives_up=self._until_idle)
             self.processor = await _unless(self._stop.wait(), starting)
@@ -135,11 +136,8 @@ class ServiceRunner:
     async def _restore(self, processor: BatchProcessor, session: GroupSession) -> None:
         restoring: dict[str, tuple[int, int]] = {}
         self._restoring = restoring
-        await processor.thread.run(lambda: None)  # the last session's batch may still be touching the state
-        await changelog.restore(
+        await processor.restore(
             self._topic_manager.broker,
-            self.topology,
-            processor.tasks,
             session.positions,
             lambda step, done, total: restoring.update({step: (done, total)}),
         )

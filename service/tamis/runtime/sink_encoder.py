@@ -1,15 +1,19 @@
 """The sink encoder: turns a batch into the bytes that a sink takes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tamis.batch.batch import Batch, Failures, attempt
+from tamis.batch.columns import field
 from tamis.batch.metadata import NewKey
 from tamis.batch.sink_batch import SinkBatch
+from tamis.codec import Records
 from tamis.errors import RecordError
 from tamis.formats.converters import BYTES, KEY, Converter, Json
 from tamis.formats.json import kind_of
-from tamis.records import Output
+from tamis.output import LazyColumn, Output
+from tamis.records import TopicPartition
 from tamis.runtime.resources import Resources
 from tamis.steps.expressions import Columns
 from tamis.topics.rules import is_topic_name
@@ -34,12 +38,8 @@ class SinkEncoder:
             names = batch.try_map(self._checked_route, self.route.of(batch)[0])
             routes = dict(zip(batch.rows, names))
         rows, messages, values = batch.in_order(self._encoded(batch))
-        keys = [each.key for each in messages]
-        partitions = batch.input.partitions
-        lanes = [partitions[row].partition for row in rows] if None in keys else [0] * len(keys)
         name = (self.node.topic and self.node.topic.name) or self.node.name
-        headers, timestamps = [each.headers for each in messages], [each.timestamp for each in messages]
-        output = Output(name, keys, values, headers, timestamps, lanes)
+        output = _output(name, messages, values, _Lanes(batch.input.partitions, rows))
         whole = SinkBatch(self.node.name, output, entry, batch.input, rows)
         if not self.route:
             return [whole]
@@ -48,19 +48,32 @@ class SinkEncoder:
             by_topic.setdefault(routes[row], []).append(index)
         return [whole.only(indexes, topic) for topic, indexes in by_topic.items()]
 
-    def _encoded(self, batch: Batch) -> Sequence[bytes | None]:
+    def encode_values(self, batch: Batch) -> None:
+        """Give the values that steps have changed the sink's form, and check that the others can be decoded."""
+        batch.step = self.node.name
+        if batch.untouched:
+            batch.ensure_encoded()
+        else:
+            payloads = self._encoded(batch)
+            batch.replace_encoded(payloads or (), self.node.converter)
+
+    def _encoded(self, batch: Batch) -> Sequence[bytes | None] | None:
+        """None if the payloads of the batch's input can go out as they are."""
         converter = self.node.converter
-        if batch.payloads is not None and (adopt := converter.adopter(batch.converter)):
+        if not batch.is_encoded:
+            return batch.encode(converter)
+        if not batch.untouched and converter == batch.converter:
+            return batch.payloads
+        if adopt := converter.adopter(batch.converter):
             return batch.try_map(lambda payload: None if payload is None else adopt(payload), batch.freeze())
         untouched_json = batch.original and isinstance(batch.converter, Json)
-        if batch.payloads is None or not (
-            converter.takes_as_is(batch.converter) or (converter == BYTES and untouched_json)
-        ):
+        if not (converter.takes_as_is(batch.converter) or (converter == BYTES and untouched_json)):
             return batch.encode(converter)
         if (check := converter.check) and converter != batch.converter:
             pairs = list(zip(batch.values(), batch.freeze()))
             batch.try_map(lambda pair: pair[1] is None or check(pair[0]), pairs)
-        return batch.freeze()
+        batch.ensure_encoded()
+        return None if batch.untouched else batch.payloads
 
     def _checked_route(self, name: Any) -> str:
         assert self.node.topic
@@ -85,14 +98,19 @@ class SinkEncoder:
     def convert_keys(self, records: SinkBatch) -> Failures:
         """Put the keys in the form that the sink declares. Gives the records whose keys do not fit."""
         keys, source = records.output.keys, records.input.keys
-        if self.node.keys is None or (self.node.keys == source and NewKey not in set(map(type, keys))):
-            if NewKey in set(map(type, keys)):
-                records.output.keys = [None if key is None else bytes(key) for key in keys]
+        has_new_keys = not isinstance(keys, LazyColumn) and NewKey in set(map(type, keys))
+        if self.node.keys is None or (self.node.keys == source and not has_new_keys):
+            if has_new_keys:
+                records.output = replace(
+                    records.output, keys=[None if key is None else bytes(key) for key in keys]
+                )
             return {}
         wanted = self.node.keys
         converted, failures = attempt(lambda key: _converted(key, source, wanted), keys)
         fitting = iter(converted)
-        records.output.keys = [None if index in failures else next(fitting) for index in range(len(keys))]
+        records.output = replace(
+            records.output, keys=[None if index in failures else next(fitting) for index in range(len(keys))]
+        )
         return failures
 
     def misfits(self, records: SinkBatch) -> Failures:
@@ -105,6 +123,30 @@ class SinkEncoder:
         return (
             {index: RecordError(why) for index, why in info.misfits(records.output).items()} if info else {}
         )
+
+
+class _Lanes(Sequence[int]):
+    """The number of each record's input partition. Only a record without a key is asked about."""
+
+    def __init__(self, partitions: Sequence[TopicPartition], rows: Sequence[int]) -> None:
+        self._partitions, self._rows = partitions, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._partitions[self._rows[index]].partition
+
+
+def _output(topic: str, messages: Any, values: Sequence[bytes | None], lanes: Sequence[int]) -> Output:
+    if isinstance(messages, Records):
+        return Output.of_records(
+            topic, messages, None if isinstance(values, LazyColumn) else list(values), lanes
+        )
+    keys = field(messages, "key")
+    return Output(
+        topic, keys, values, [message.headers for message in messages], field(messages, "timestamp"), lanes
+    )
 
 
 def _converted(key: bytes | None, source: Converter, wanted: Converter) -> bytes | None:

@@ -1,6 +1,6 @@
 """The two halves of an operator: its declaration, `Operator`, and the `Step` that this builds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +10,7 @@ from pydantic import Field
 from tamis.batch.batch import Batch
 from tamis.clock import Clock
 from tamis.declarations import Model, Name, OnError
+from tamis.functions.calls import Work
 from tamis.functions.context import CallContext
 from tamis.records import Message, Record, TopicPartition
 from tamis.state.step_state import StepState
@@ -34,25 +35,18 @@ class OperatorContext(CallContext):
     """For an aggregate: the earlier step out of whose state its records come, if any."""
     bounded: bool = False
     """Whether the input ends, as a file does. Then nothing is late, and what is held comes out at the end."""
-    strict: bool = False
-    """Whether to look for mistakes in every record, not in a sample, and fail it: for `test` and `explain`."""
+    passes_objects: bool = False
+    """Whether what follows takes a function's results as objects. If not they can be encoded at once."""
 
 
 class Step:
     """A built operator. One instance serves all of a worker's tasks, on one thread."""
 
-    rekeys = False
-    """Whether it has been seen to change a key."""
-    sifts = False
-    """Whether it only keeps or drops, and can tell which from a record's bytes. Asking twice does no harm."""
+    def process(self, batch: Batch) -> Work[None] | None:
+        """Change the batch in place. Raises a `Signal` or `Unavailable` to end the whole batch.
 
-    def process(self, batch: Batch) -> None:
-        """Change the batch in place. Raises a `Signal` or `Unavailable` to end the whole batch."""
-        raise NotImplementedError
-
-    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
-        """For a step that `sifts`: whether it keeps each of these JSON records. Raises some Exception unless
-        that is all that `process` would make of them."""
+        A step that calls a user's plain function is a generator, which yields those calls.
+        """
         raise NotImplementedError
 
     def why(self, record: Record[Any]) -> str | None:
@@ -62,6 +56,10 @@ class Step:
     def why_passed(self, record: Record[Any]) -> str | None:
         """The same for a record that went on unchanged, if there is something to say."""
         return None
+
+    def observations(self) -> Iterable[str]:
+        """What it has seen so far that `remarks` needs. Each becomes a counter of that name."""
+        return ()
 
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         """What a file run's report should say about this step, given its counters."""

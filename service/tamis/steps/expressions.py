@@ -79,21 +79,11 @@ class Columns:
             if self._with_record == [False]:
                 self._on_all_fields = expressions[0].bind_fields(context, attributes, looping=True)
 
-    @property
-    def reads_only_fields(self) -> bool:
-        """Whether it is one expression that needs nothing but some fields of the value."""
-        return self._on_all_fields is not None
-
-    def of_payloads(self, payloads: Sequence[bytes]) -> list[Any]:
-        """If it `reads_only_fields`, its column for these JSON records. Raises some Exception if any would fail."""
-        assert self._decoder
-        return quick_json.decode_parts(self._decoder, payloads, self._on_all_fields)
-
     def of(self, batch: Batch) -> list[Sequence[Any]]:
         """One list for each expression. A record for which any of them fails is removed."""
         values: Sequence[Any] | None = None
         if not batch.plain:
-            batch.freeze()
+            batch.ensure_encoded()
         if self._decoder and not batch.decoded:
             if self._on_all_fields and (only := batch.parts(self._decoder, self._on_all_fields)) is not None:
                 return [only]

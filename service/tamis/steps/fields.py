@@ -67,8 +67,15 @@ class FieldStep(Step):
     def __init__(self, names: Iterable[str]) -> None:
         self.fields = list(map(NamedField, names))
 
+    def observations(self) -> list[str]:
+        return [f"had {field.name}" for field in self.fields if field.seen]
+
     def remarks(self, counts: Mapping[str, int]) -> list[str]:
         """Report the fields that no record had, which may be misspelt."""
         if counts.get("in", 0) <= counts.get("failed", 0):
             return []
-        return [f"no record had the field {field.name!r}" for field in self.fields if not field.seen]
+        return [
+            f"no record had the field {field.name!r}"
+            for field in self.fields
+            if f"had {field.name}" not in counts
+        ]

@@ -1,6 +1,6 @@
 """The `filter` operator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, ClassVar, Literal
 
@@ -55,15 +55,10 @@ class _ByExpression(Step):
     def __init__(self, expression: Expression, negate: bool, ctx: OperatorContext) -> None:
         self.expression, self.negate, self.context = expression, negate, ctx.context
         self.columns = Columns([expression], ctx.context)
-        self.sifts = self.columns.reads_only_fields and expression.is_boolean
-
-    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
-        verdicts = self.columns.of_payloads(payloads)
-        return [not each for each in verdicts] if self.negate else verdicts
 
     def process(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
-        if set(map(type, verdicts)) - {bool}:
+        if not set(map(type, verdicts)) <= {bool}:
             batch.notes["not_boolean"] = sum(each is not None and type(each) is not bool for each in verdicts)
         if self.negate:
             batch.keep([each is False or each is None for each in verdicts])
@@ -86,10 +81,6 @@ class _ByField(Step):
         self.field, self.negate = field, negate
         self.reader = _reader(field)
         self.columns = Columns([self.reader], {})
-        self.sifts = self.columns.reads_only_fields
-
-    def verdicts(self, payloads: Sequence[bytes]) -> Sequence[Any]:
-        return [_is_true(each) != self.negate for each in self.columns.of_payloads(payloads)]
 
     def process(self, batch: Batch) -> None:
         (found,) = self.columns.of(batch)

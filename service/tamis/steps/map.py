@@ -13,6 +13,7 @@ from tamis.declarations import as_written, parsed_by
 from tamis.errors import RecordError
 from tamis.expression import parse_path
 from tamis.formats.json import kind_of
+from tamis.functions.calls import Work
 from tamis.records import TOMBSTONE, Message, PlainMessage
 from tamis.steps.base import Example, OperatorContext, Step
 from tamis.steps.calling.operator import FunctionOperator
@@ -93,7 +94,7 @@ class _Map(Step):
         self.columns = Columns([each for each in expressions if each], ctx.context)
         self.removed = sorted(dict.fromkeys(operator.remove or ()), key=_distances, reverse=True)
 
-    def process(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> Work[None]:
         operator = self.operator
         if operator.set or operator.remove:
             batch.plain_values()
@@ -108,8 +109,7 @@ class _Map(Step):
                 [pair[1][self.metadata_count :] for pair in pairs],
             )
         if self.function:
-            self.function.process(batch)
-            self.rekeys |= self.function.rekeys
+            yield from self.function.process(batch) or ()
         elif operator.traits.changes_value:
             if operator.expression:
                 values = batch.try_map(self._whole, rows)

@@ -25,8 +25,6 @@ class Traits:
     """It can give several records for one."""
     changes_value: bool = True
     changes_keys: bool = False
-    may_change_keys: bool = False
-    """A change of key cannot be ruled out, so later state is not split by partition."""
     holds_back_records: bool = False
     """A tombstone that passed it would overtake a record."""
     state: StateTraits | None = None
@@ -36,6 +34,8 @@ class Traits:
     """The same for what it returns."""
     function: str | None = None
     """The name of the user's function that it calls."""
+    timeout: float = 0.0
+    """The longest that a call to it may take."""
     takes_many_at_once: bool = False
     """That function is made for lists of records, or for concurrent calls."""
     lookup: str | None = None

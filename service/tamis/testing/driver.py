@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Self, TypeVar
 
 from tamis.batch.dead_letter import DeadLetter
-from tamis.batch.inputs import Input, SourceBatch, UnreadableRows
+from tamis.batch.inputs import Input, SourceBatch
 from tamis.batch.signals import BatchContext
 from tamis.clock import SYSTEM_CLOCK, Clock
 from tamis.connectors.memory import MemorySource
@@ -70,7 +70,6 @@ class TestDriver:
         topology: Topology,
         resources: Resources,
         *,
-        strict: bool = False,
         observer: Observer | None = None,
         applies_on_error: bool = False,
     ) -> None:
@@ -85,7 +84,7 @@ class TestDriver:
         """Windows wait for the slowest of these. Add those that are still to give their first record."""
         self._resources, self._loop = resources, LoopThread("tamis-poll")
         try:
-            executor = Executor(self.topology, resources, strict=strict)
+            executor = Executor(self.topology, resources)
         except BaseException:
             resources.close()
             raise
@@ -173,7 +172,7 @@ class TestDriver:
 
     def refuse(self, source: SourceNode, tp: TopicPartition, message: Message, reason: str) -> Outcome:
         """Send a row that its source could not read."""
-        return self._run([UnreadableRows(SourceBatch(source, [(tp, [message])]), [reason])], None)
+        return self._run([SourceBatch(source, [(tp, [message])], {message.offset: reason})], None)
 
     def finish(self) -> Outcome:
         """End the input: open windows and held records come out."""

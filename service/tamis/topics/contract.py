@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple, Protocol
 
 from tamis.durations import now_ms
 from tamis.errors import Unavailable
-from tamis.records import Headers, Message, Output, TopicPartition
+from tamis.output import Output
+from tamis.records import Headers, Message, TopicPartition
 
 RECORD_OVERHEAD = 128
 """Bytes reserved for the framing of a record that is sent in a batch of its own."""
@@ -31,7 +32,7 @@ class Chunk:
 
     `next_offset` is past any transaction markers and aborted records that follow them, so a chunk may be
     empty. `size` is the approximate uncompressed size in bytes. From a `GroupSession`, `messages` may be
-    `Siftable`, and is then decoded again on every iteration.
+    `codec.Records`, which make their messages anew at every reading.
     """
 
     tp: TopicPartition
@@ -71,13 +72,11 @@ class TopicInfo:
         if not output.values:
             return {}
         earliest, latest = self._timestamp_range()
-        largest = max(map(len, filter(None, output.values)), default=0)
-        largest += max(map(len, filter(None, output.keys)), default=0)
-        largest += max(output.header_sizes(), default=0)
+        found = output.measure()
         if (
-            largest <= self.max_record_bytes
-            and earliest <= min(output.timestamps) <= max(output.timestamps) <= latest
-            and not (self.compacted and None in output.keys)
+            found.largest_bytes <= self.max_record_bytes
+            and earliest <= found.earliest <= found.latest <= latest
+            and not (self.compacted and found.null_keys)
         ):
             return {}
         reasons = {}

@@ -1,7 +1,7 @@
 """The planner: from a service's declaration to its topology."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from tamis.connectors.reader import SourceSettings
 from tamis.connectors.sink import SinkSettings
@@ -12,7 +12,8 @@ from tamis.steps.base import Operator
 from tamis.topology.graph import Segment, SinkNode, SourceNode, StepNode, Topology, entry_after
 
 
-def plan(project: Project, name: str) -> Topology:
+def plan(project: Project, name: str, *, whole_state: Collection[str] = ()) -> Topology:
+    """`whole_state` names steps whose state is not to be split by partition."""
     service = project.flow.services[name]
     source_names, sink_names = end_names(service)
     sources = {
@@ -22,7 +23,7 @@ def plan(project: Project, name: str) -> Topology:
     has_one_topic = len(sources) == 1 and all(
         node.topic and not node.topic.pattern for node in sources.values()
     )
-    steps = {step.name: step for step in _steps(service, has_one_topic)}
+    steps = {step.name: step for step in _steps(service, has_one_topic, whole_state)}
     segments: dict[str, Segment] = {}
     for source in sources.values():
         _add_segments(segments, sinks, source.name, [*source.settings.transforms, *service.transforms])
@@ -63,7 +64,7 @@ def _sink(project: Project, service: Service, name: str, sink: SinkSettings) -> 
     return SinkNode(name, sink, converter)
 
 
-def _steps(service: Service, has_one_topic: bool) -> Iterator[StepNode]:
+def _steps(service: Service, has_one_topic: bool, whole_state: Collection[str]) -> Iterator[StepNode]:
     """State is split by partition where its key is still the one that chose the record's partition."""
     partitioned: set[str] = set()
     follows: dict[str, str] = {}
@@ -71,8 +72,8 @@ def _steps(service: Service, has_one_topic: bool) -> Iterator[StepNode]:
     for operator in service.steps():
         if state := operator.traits.state:
             name, earlier = str(operator.name), _earlier(service, operator)
-            rekeyed = any(step.traits.changes_keys or step.traits.may_change_keys for step in earlier)
-            if has_one_topic and state.by_record_key and not rekeyed:
+            rekeyed = any(step.traits.changes_keys for step in earlier)
+            if has_one_topic and state.by_record_key and not rekeyed and name not in whole_state:
                 partitioned.add(name)
                 keys_needed_by |= {str(step.name): name for step in earlier}
             holders = [step for step in earlier if step.traits.state and step.traits.state.holds]

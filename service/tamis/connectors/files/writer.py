@@ -17,7 +17,7 @@ from tamis.connectors.files.targets import AppendedFile, Target, WholeFile
 from tamis.connectors.sink import Sink
 from tamis.errors import ConfigError, RecordError, RunError
 from tamis.formats import json
-from tamis.records import Output
+from tamis.output import Output
 
 T = TypeVar("T")
 

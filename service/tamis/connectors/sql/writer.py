@@ -16,7 +16,7 @@ from tamis.connectors.sql.settings import SqlOutput
 from tamis.connectors.sql.table import SinkTable
 from tamis.errors import RecordError
 from tamis.formats import json
-from tamis.records import Output
+from tamis.output import Output
 
 _SPLIT_PARTS = 16
 

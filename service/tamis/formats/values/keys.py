@@ -25,6 +25,9 @@ class TooManyMatches(RecordError):
     def __init__(self) -> None:
         super().__init__(f"the key matches more than the limit of {MAX_MATCHES:,} rows")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TooManyMatches, ()
+
 
 def kind_of(value: Any) -> str:
     """Return the type category of a non-null JSON value."""

@@ -10,7 +10,7 @@ from tamis.connectors.sink import Sink
 from tamis.dataflow.defaults import is_path
 from tamis.dataflow.model import Service
 from tamis.errors import RunError
-from tamis.records import Output
+from tamis.output import Output
 from tamis.runtime.dead_letters import stored
 from tamis.runtime.resources import Resources
 from tamis.topology.graph import Topology

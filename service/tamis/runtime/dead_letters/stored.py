@@ -14,7 +14,8 @@ from typing import Any
 from tamis.batch.dead_letter import DeadLetter
 from tamis.errors import RunError, check_format
 from tamis.formats import json
-from tamis.records import Headers, Message, Output, PlainMessage, TopicPartition
+from tamis.output import Output
+from tamis.records import Headers, Message, PlainMessage, TopicPartition
 from tamis.topics.contract import TopicInfo, record_size
 
 FORMAT_VERSION = 1

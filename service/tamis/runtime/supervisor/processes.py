@@ -18,11 +18,12 @@ from multiprocessing.process import BaseProcess
 import uvloop
 
 from tamis import logs, secrets
-from tamis.dataflow.project import load_project
+from tamis.dataflow.project import Project
 from tamis.errors import ConfigError, Restart, RunError, TamisError
 from tamis.observe.sampler import MAX_WAITING, Sample
 from tamis.observe.status import Report, summed
 from tamis.retry import Backoff
+from tamis.runtime.host.loading import hosted_project
 from tamis.runtime.supervisor.local import LocalSupervisor
 from tamis.runtime.topics.connect import open_broker
 from tamis.runtime.topics.manager import TopicManager
@@ -160,7 +161,8 @@ def _work(settings: Settings, services: Sequence[str], until_idle: bool, pipe: C
     logs.configure(settings.log_format)
     secrets.remember_named(environment())
     try:
-        uvloop.run(_serve(settings, services, until_idle, pipe))
+        with hosted_project(settings) as project:
+            uvloop.run(_serve(project, services, until_idle, pipe))
     except Restart as error:
         log.error("%s", error)
         raise SystemExit(1) from None
@@ -169,10 +171,10 @@ def _work(settings: Settings, services: Sequence[str], until_idle: bool, pipe: C
             pipe.send((isinstance(error, ConfigError), str(error)))
 
 
-async def _serve(settings: Settings, services: Sequence[str], until_idle: bool, pipe: Connection) -> None:
+async def _serve(project: Project, services: Sequence[str], until_idle: bool, pipe: Connection) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    project, topics = load_project(settings), await open_broker(settings)
+    topics = await open_broker(project.settings)
     supervisor = LocalSupervisor(TopicManager(project, topics), services, stop, until_idle=until_idle)
     serving, watched = asyncio.create_task(supervisor.run()), False
     try:

@@ -10,12 +10,14 @@ from tamis.dataflow.model import Service
 from tamis.durations import now_ms
 from tamis.errors import ConfigError, RunError, check_format, suggestion
 from tamis.formats import json
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.runtime.task import TaskManager
 from tamis.runtime.topics.manager import TopicManager
 from tamis.state.store import FORMAT_VERSION, HEADER_KEY, MAX_ENTRY_BYTES
 from tamis.topics.contract import Broker
 from tamis.topology.graph import StepNode, Topology
+from tamis.topology.planner import plan
 
 log = logging.getLogger(__name__)
 _CONFIG = {
@@ -65,6 +67,18 @@ async def _create(topic_manager: TopicManager, name: str, header: dict[str, Any]
     await topic_manager.broker.write(
         [Output.of_entries(TopicPartition(name, 0), {HEADER_KEY: json.encode(header)}, now_ms())]
     )
+
+
+async def as_stored(topic_manager: TopicManager, topology: Topology) -> Topology:
+    """The topology in which state that was stored whole stays so, though it could be split by partition."""
+    whole = set()
+    for step in topology.stateful_steps:
+        header = step.partitioned and await _stored_header(
+            topic_manager, changelog_topic(topology.service, step.name)
+        )
+        if header and header.get("settings", {}).get("per_partition") is False:
+            whole.add(step.name)
+    return plan(topic_manager.project, topology.name, whole_state=whole) if whole else topology
 
 
 async def prepare(topic_manager: TopicManager, topology: Topology) -> None:

@@ -8,8 +8,11 @@ from tamis.topics.contract import Start
 from tamis.topology.graph import Topology
 
 
-async def provision(topic_manager: TopicManager, topology: Topology) -> dict[str, Start]:
-    """Create or wait for every topic, and read their configuration afresh. Gives the source topics."""
+async def provision(topic_manager: TopicManager, topology: Topology) -> tuple[Topology, dict[str, Start]]:
+    """Create or wait for every topic, and read their configuration afresh.
+
+    Gives the topology that fits the stored state, and the source topics.
+    """
     service = topology.service
     sources = await topic_manager.sources(service)
     compacted = [name for name in sources if topic_manager.known[name].compacted]
@@ -24,5 +27,6 @@ async def provision(topic_manager: TopicManager, topology: Topology) -> dict[str
     if not is_path(str(service.dead_letters)):
         await topic_manager.dead_letters(str(service.dead_letters), list(sources))
     if not topology.bounded:
+        topology = await changelog.as_stored(topic_manager, topology)
         await changelog.prepare(topic_manager, topology)
-    return sources
+    return topology, sources

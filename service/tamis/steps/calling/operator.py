@@ -17,7 +17,10 @@ from tamis.steps.traits import StateTraits, Traits
 def _inline(code: Any, info: ValidationInfo) -> Function:
     if not isinstance(code, str):
         raise ValueError("should be Python code, after `run: |`")
-    return describe(compile_function(as_written(code), info.data["operator"]), resources_in(scope_of(info)))
+    scope, text = scope_of(info), str(as_written(code))
+    if not scope.is_declared_only:
+        scope.described[text] = describe(compile_function(text, info.data["operator"]), resources_in(scope))
+    return scope.described[text]  # type: ignore[no-any-return]
 
 
 class KeyedState(Model):
@@ -102,11 +105,11 @@ class FunctionOperator(Calling, Operator):
             multiplies=self.multiplies,
             changes_value=self.edits,
             changes_keys=self.edits and (calling.rekeys or function.sets_keys),
-            may_change_keys=self.edits and function.knows_record,
             state=self.state.traits if self.state else None,
             takes=takes if takes in (str, bytes) else None,
             gives=gives if gives in (str, bytes) else None,
             function=function.name,
             takes_many_at_once=calling.batch or calling.concurrency > 1,
+            timeout=calling.timeout,
             on_error=calling.on_error,
         )

@@ -21,6 +21,8 @@ from tamis.formats.values.keys import (
 )
 from tamis.formats.values.text import to_text
 from tamis.functions.caller import Caller
+from tamis.functions.calls import Work
+from tamis.functions.host import Job
 from tamis.functions.settings import Calling
 from tamis.functions.signature import Function
 from tamis.steps.base import OperatorContext
@@ -44,7 +46,8 @@ class FunctionSide(Caller):
         self._lookup, self._on = lookup, columns
         self._keys: Sequence[Key] = ()
         call = self._answer_async if lookup.function.is_async else self._answer
-        super().__init__(replace(lookup.function, call=call, takes=Any), lookup.calling, ctx, edits=False)
+        super().__init__(replace(lookup.function, call=call, takes=Any), lookup.calling, ctx)
+        ctx.host.jobs[ctx.name] = Job(self._ask, lookup.calling.timeout)
 
     def columns(self) -> Sequence[str]:
         """Taken from the rows of a batch, they would make the padding depend on its size."""
@@ -52,10 +55,26 @@ class FunctionSide(Caller):
 
     def ask(self, batch: Batch, indexes: Sequence[int], keys: Sequence[Key]) -> Sequence[Answer]:
         askers = batch.copy_of(indexes)
-        self._keys, rows = keys, askers.rows
-        results = self.results(askers, keys)
-        answers = dict(zip(askers.rows, results)) | {each.row: each.error for each in askers.failures}
-        return [answers[row] for row in rows]
+        by_row = dict(zip(askers.rows, keys))
+        answers: dict[int, Answer] = {}
+        self.ctx.host.run(
+            self.ctx.name, askers, lambda part: [by_row[row] for row in part.rows], answers.update
+        )
+        answers |= {failure.row: failure.error for failure in askers.failures}
+        return [answers[row] for row in by_row]
+
+    def _ask(self, askers: Batch, keys: Sequence[Key]) -> Work[dict[int, Answer]]:
+        """The job that the function host runs. Gives the answers by row."""
+        self._keys = keys
+        results = yield from self.results(askers, keys)
+        answers: dict[int, Answer] = dict(zip(askers.rows, results))
+        too_many = {
+            failure.row: failure.error
+            for failure in askers.failures
+            if isinstance(failure.error, TooManyMatches)
+        }
+        askers.failures = [failure for failure in askers.failures if failure.row not in too_many]
+        return answers | too_many
 
     def fresh(self, batch: Batch, indexes: Sequence[int]) -> Sequence[Any]:
         return [self._keys[index] for index in indexes]

@@ -38,7 +38,7 @@ class TimeExtractor:
         self.expression, self.clock, self.bounded = expression, clock, bounded
 
     def given(self, batch: Batch, column: Sequence[Any] | None) -> Sequence[Any]:
-        return [message.timestamp for message in batch.messages] if column is None else column
+        return batch.field("timestamp") if column is None else column
 
     def all_usable(self, times: Sequence[Any]) -> bool:
         """Whether `read` would give each of them back as it is."""

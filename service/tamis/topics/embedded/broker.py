@@ -4,7 +4,8 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk, Span, Subscription, TopicInfo
 from tamis.topics.embedded import locks, log
 from tamis.topics.embedded.group import EmbeddedMember

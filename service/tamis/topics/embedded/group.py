@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence, Set
 from sqlite3 import Connection
 from typing import TextIO
 
-from tamis.records import Output, TopicPartition
+from tamis.output import Output
+from tamis.records import TopicPartition
 from tamis.topics.contract import Chunk, PartitionsLost, Span, Subscription
 from tamis.topics.embedded import log
 from tamis.topics.embedded.reader import LogReader

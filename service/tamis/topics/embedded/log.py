@@ -9,10 +9,10 @@ import msgspec
 
 from tamis.durations import now_ms
 from tamis.errors import RunError, Unavailable
-from tamis.records import Headers, Message, Output, PlainMessage, TopicPartition
+from tamis.output import Output
+from tamis.records import Headers, Message, PlainMessage, TopicPartition
 from tamis.topics.contract import Chunk, TopicInfo
 from tamis.topics.embedded.compaction import compact
-from tamis.topics.rules import partitions_of
 
 _READ_BYTES = 1 << 20
 _ROW_BYTES = 64
@@ -117,7 +117,7 @@ def _append(db: Connection, output: Output) -> None:
         timestamps = [now_ms()] * len(timestamps)
     rows = []
     for number, timestamp, key, headers, value in zip(
-        partitions_of(output, info.partitions), timestamps, output.keys, output.headers, output.values
+        output.partitions(info.partitions), timestamps, output.keys, output.headers, output.values
     ):
         rows.append((before[number].id, ends[number], timestamp, key, _pack_headers(headers), value))
         ends[number] += 1

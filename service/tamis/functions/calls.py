@@ -1,0 +1,100 @@
+"""One function over a list of arguments: the only loops from which users' functions are called."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from tamis.batch.batch import Failures
+
+T = TypeVar("T")
+Finish = Callable[[Any, int], Any]
+"""Takes a call's result and its record's index, at once, before the next call can change that result."""
+Outcomes = tuple[list[Any], Failures]
+"""Results, with None where the errors have an entry."""
+
+
+@dataclass
+class Calls:
+    function: Callable[[Any], Any]
+    arguments: list[Any]
+    indexes: Sequence[int]
+    """The index in the batch of each argument's record."""
+    finish: Finish | None
+    timeout: float
+    halts: tuple[type[BaseException], ...]
+    """An error of these kinds ends the list early."""
+    may_truncate: bool = False
+    truncated: bool = False
+    results: list[Any] = field(default_factory=list)
+    errors: Failures = field(default_factory=dict)
+
+    def stop(self) -> None:
+        """End the loop after the calls that have begun."""
+        self.arguments.clear()
+
+    def truncate(self) -> None:
+        """Stop, and leave the other records for the next batch, if that is allowed."""
+        if self.may_truncate and self.results:
+            self.truncated = True
+            self.stop()
+
+    def timed_out(self) -> TimeoutError:
+        return TimeoutError(f"no answer within {self.timeout:g}s")
+
+
+Work = Generator[Calls, Outcomes, T]
+"""A generator that calls plain functions. It yields the calls to its `Runner`, which can so go on with it on another
+thread when one of them never returns."""
+
+
+def call_each(calls: Calls) -> None:
+    function, finish, indexes, results = calls.function, calls.finish, calls.indexes, calls.results
+    for argument in calls.arguments:
+        try:
+            results.append(
+                finish(function(argument), indexes[len(results)]) if finish else function(argument)
+            )
+        except BaseException as error:
+            calls.errors[len(results)] = error
+            results.append(None)
+            if isinstance(error, calls.halts):
+                return
+
+
+async def await_each(calls: Calls, concurrency: int, running: set[int]) -> None:
+    async def lane() -> None:
+        while (position := len(calls.results)) < len(calls.arguments):
+            running.add(position)
+            calls.results.append(None)
+            limit = asyncio.timeout(calls.timeout)
+            try:
+                async with limit:
+                    pending = calls.function(calls.arguments[position])
+                    calls.results[position] = await finished(pending, calls.indexes[position], calls.finish)
+            except BaseException as error:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                calls.errors[position] = calls.timed_out() if limit.expired() else error
+                if isinstance(calls.errors[position], calls.halts):
+                    calls.stop()
+            running.remove(position)
+
+    await asyncio.gather(*(lane() for _ in range(min(concurrency, len(calls.arguments)))))
+
+
+async def finished(pending: Any, index: int, finish: Finish | None) -> Any:
+    """The result of an async call. What an async generator yields is finished one element at a time."""
+    if finish and inspect.isasyncgen(pending):
+        return [result async for element in pending for result in finish([element], index)]
+    return finish(await pending, index) if finish else await pending
+
+
+def without_calls(work: Work[T]) -> T:
+    """Run work that is known to call no plain function."""
+    try:
+        next(work)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("a step called a function outside its runner")

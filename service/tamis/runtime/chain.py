@@ -1,0 +1,185 @@
+"""A chain: consecutive steps without state, through which a batch goes in small chunks."""
+
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from tamis.batch.batch import Batch
+from tamis.batch.dead_letter import describe_all
+from tamis.batch.metadata import key_of
+from tamis.batch.signals import SplitBatch
+from tamis.errors import RecordError
+from tamis.formats.converters import KEY
+from tamis.functions.calls import Work
+from tamis.functions.host import FunctionHost
+from tamis.observe.counters import TOMBSTONES, Counters
+from tamis.observe.observer import Observer
+from tamis.output import LazyColumn
+from tamis.records import Message
+from tamis.runtime.sink_encoder import SinkEncoder
+from tamis.steps.base import Stage
+from tamis.topology.graph import Topology
+
+CHUNK_RECORDS = 256
+"""So many records go through all the steps before the next are touched. They stay in the processor's cache."""
+_CHUNK_BYTES = 256 << 10
+TRUNCATE_BYTES, TRUNCATE_SECONDS = 4 << 20, 3.0
+"""A source's first chain leaves the other records for the next batch once it has made this much, or taken so long."""
+SPLIT_BYTES = 32 << 20
+"""A later chain cannot, as earlier steps are done with those records. Past this it has the batch run in parts."""
+
+
+@dataclass
+class StepRunner:
+    """Runs steps on batches, counts what they do, and applies the rules for tombstones."""
+
+    tombstones: str | None
+    observer: Observer | None
+    rekeying: set[str]
+    """The steps that have been seen to change a key."""
+    counters: Counters = field(default_factory=Counter)
+
+    def run(self, stage: Stage, batch: Batch, *, encodes: bool) -> Work[None]:
+        """`encodes`: the results are needed as bytes, and one that cannot be encoded is this step's failure."""
+        name, counters = stage.name, self.counters
+        batch.step, batch.notes, batch.rekeyed = name, {}, False
+        if self.observer:
+            self.observer.before(stage, batch)
+        rows, failures, deletes = batch.rows, len(batch.failures), batch.deletes.copy()
+        if rows:
+            started = time.perf_counter_ns()
+            if name in batch.context.poisoned:
+                batch.fail(dict.fromkeys(range(len(batch)), batch.context.poisoned[name]))
+            elif work := stage.step.process(batch):
+                yield from work
+            if encodes and not batch.is_encoded:
+                batch.ensure_encoded()
+            counters[name, "ns"] += time.perf_counter_ns() - started
+            deletes = [delete for delete in deletes if delete[0] in batch.span]  # it may have been truncated
+            failed = [failure.step == name for failure in batch.failures[failures:]]
+            count = bisect_left(rows, batch.span.stop) - failed.count(False)  # those could not be decoded
+            out = len(batch) + len(batch.deletes) - len(deletes)
+            counters[name, "in"] += count
+            counters[name, "out"] += out
+            batch.notes.setdefault("dropped", count - out - failed.count(True) - batch.notes.get("held", 0))
+            for what, number in batch.notes.items():
+                counters[name, what] += number
+        if self.observer:
+            self.observer.after(stage, batch)
+        if batch.rekeyed:
+            self.rekeying.add(name)
+        if (
+            deletes
+            and self.tombstones != "forward"
+            and (name in self.rekeying or stage.operator.traits.stops_tombstones)
+        ):
+            self.drop_tombstones(batch, len(deletes), name)
+
+    def note_observations(self, stage: Stage) -> None:
+        self.counters.update((stage.name, what) for what in stage.step.observations())
+
+    def drop_tombstones(self, batch: Batch, count: int, step: str) -> None:
+        """Drop the first `count` of the tombstones that are set aside in the batch."""
+        if count:
+            del batch.deletes[:count]
+            self.counters[TOMBSTONES, "dropped"] += count
+            if self.observer:
+                self.observer.dropped_tombstones(step, count)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """It runs in the function host if it calls a function, and else on the service's own thread."""
+
+    topology: Topology
+    host: FunctionHost
+    stages: Sequence[Stage]
+    source: str | None
+    """Set if this is the first chain of that source's records."""
+    sink: SinkEncoder | None
+    """Set if the records go from here straight to that sink."""
+
+    @property
+    def job(self) -> str | None:
+        """Its name in the function host, if it calls a function."""
+        calls = any(stage.operator.traits.function is not None for stage in self.stages)
+        return f"{self.source or ''}:{self.stages[0].name}" if calls else None
+
+    def run(self, batch: Batch, rekeying: Collection[str]) -> Work[tuple[Counters, set[str]]]:
+        """Gives what it has counted, and the steps that are now known to change keys.
+
+        If the batch `may_truncate`, its `span` says afterwards how far the chain has come.
+        """
+        steps = StepRunner(self.topology.service.tombstones, self.host.observer, set(rekeying))
+        parts, size, start, step = [], 0, batch.span.start, self._chunk_size(batch)
+        deadline = batch.context.clock.monotonic() + TRUNCATE_SECONDS
+        while True:
+            span = range(start, min(start + step, batch.span.stop))
+            parts.append(chunk := batch.part(span))
+            yield from self._run_chunk(chunk, steps)
+            start, size = (
+                chunk.span.stop,
+                size + (0 if chunk.untouched else sum(map(len, filter(None, chunk.payloads or ())))),
+            )
+            if start == batch.span.stop:
+                break
+            if batch.may_truncate:
+                stops = any(self.topology.on_error[failure.step] == "stop" for failure in chunk.failures)
+                if (
+                    stops
+                    or start < span.stop
+                    or size > TRUNCATE_BYTES
+                    or batch.context.clock.monotonic() > deadline
+                ):
+                    break
+            elif size > SPLIT_BYTES and batch.context.divisible:
+                raise SplitBatch
+        batch.merge(parts)
+        for stage in self.stages:
+            steps.note_observations(stage)
+        return steps.counters, steps.rekeying
+
+    def _chunk_size(self, batch: Batch) -> int:
+        """A function that takes many records at once gets the whole batch. Large records make smaller chunks."""
+        if not self.stages or any(stage.operator.traits.takes_many_at_once for stage in self.stages):
+            return len(batch.span) or 1
+        column = batch.input.payloads
+        size = (
+            column.records.measure()[0]
+            if isinstance(column, LazyColumn)
+            else sum(map(len, filter(None, column)))
+        )
+        return max(1, min(CHUNK_RECORDS, _CHUNK_BYTES * len(column) // (size + 1)))
+
+    def _run_chunk(self, chunk: Batch, steps: StepRunner) -> Work[None]:
+        dropped = self._admit(chunk, self.source) if self.source else []
+        for stage in self.stages:
+            if chunk.context.on_step:
+                chunk.context.on_step(stage.name, chunk.span)
+            yield from steps.run(stage, chunk, encodes=stage is self.stages[-1] and not self.sink)
+            chunk.may_truncate = False  # a later step comes after work on all of the chunk's records
+        if self.source:
+            steps.counters[self.source, "in"] += len(chunk.span)
+            chunk.deletes[:0] = dropped = [delete for delete in dropped if delete[0] in chunk.span]
+            steps.drop_tombstones(chunk, len(dropped), self.source)
+        if self.sink:
+            self.sink.encode_values(chunk)
+        chunk.failures = describe_all(chunk.failures)
+        chunk.release()
+
+    def _admit(self, chunk: Batch, source: str) -> list[tuple[int, Message]]:
+        """Fail the rows that the source could not read. Gives the tombstones that it is to drop."""
+        chunk.step, records = source, chunk.input
+        if reasons := records.unreadable:
+            offsets = enumerate(chunk.field("offset"))
+            chunk.fail(
+                {index: RecordError(reasons[offset]) for index, offset in offsets if offset in reasons}
+            )
+        if records.keys != KEY:
+            chunk.try_map(lambda message: key_of(message, records.keys), chunk.messages)
+        if self.topology.service.tombstones != "drop":
+            return []
+        dropped, chunk.deletes = chunk.deletes, []
+        return dropped

@@ -1,0 +1,32 @@
+"""What a service and the function host send each other for one job."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from tamis.batch.batch import Batch
+from tamis.observe.sampler import Sample
+
+
+class Request(NamedTuple):
+    job: str
+    batch: dict[str, Any]
+    argument: Any
+    divisible: bool
+    poisoned: dict[str, BaseException]
+    watched: bool
+    """Whether the live page wants samples."""
+
+
+class Response(NamedTuple):
+    """An error that ends the whole batch is sent in its place."""
+
+    batch: dict[str, Any]
+    result: Any
+    excused: float
+    samples: Sequence[Sample]
+
+
+def attributes_of(batch: Batch, *left_out: str) -> dict[str, Any]:
+    """What the other process needs to have the same batch."""
+    batch.release()
+    return {name: value for name, value in vars(batch).items() if name not in left_out}

@@ -1,0 +1,154 @@
+"""A service's side of the function host's process: sends it jobs, and finds the record that crashes it."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from tamis.batch.batch import Batch
+from tamis.batch.dead_letter import DescribedError
+from tamis.batch.signals import BatchContext, Cancelled
+from tamis.errors import RunError
+from tamis.functions.host import FunctionHost
+from tamis.functions.runner import Runner
+from tamis.observe.sampler import Sampler
+from tamis.runtime.host.channel import Channel, shared_file
+from tamis.runtime.host.messages import Request, Response, attributes_of
+from tamis.runtime.host.process import HostProcess, HostSupervisor
+from tamis.topology.graph import Topology
+
+log = logging.getLogger(__name__)
+_TICK_SECONDS = 0.05
+_CLOSE_SECONDS = 3
+_SUSPECT_PARTS = 256
+
+
+class _Crashed(Exception):
+    """The process ended while this step was running on these rows."""
+
+    def __init__(self, error: DescribedError, step: str, rows: range) -> None:
+        super().__init__()
+        self.error, self.step, self.rows = error, step, rows
+
+
+class RemoteHost(FunctionHost):
+    """Runs a service's jobs in the function host's process.
+
+    After a crash the batch is run again in parts. A record fails only if it then crashes the process on its own,
+    so a kill from outside costs a restart and nothing more.
+    """
+
+    def __init__(self, runner: Runner, supervisor: HostSupervisor, topology: Topology) -> None:
+        """Has the host build the service's steps and open their resources, so it blocks."""
+        super().__init__(runner)
+        self._supervisor, self._topology = supervisor, topology
+        self._process, self._channel = self._connect()
+
+    def run(
+        self, job: str, batch: Batch, argument: Callable[[Batch], Any], on_result: Callable[[Any], None]
+    ) -> None:
+        try:
+            on_result(self._attempt(job, batch, argument(batch), batch.context, alone=False))
+            return
+        except _Crashed as crash:
+            todo = _split(batch.span, crash.rows)
+        parts = []
+        while todo:
+            part, context = batch.part(todo.pop()), replace(batch.context, divisible=False, poisoned={})
+            part.may_truncate = False
+            while True:
+                try:
+                    on_result(self._attempt(job, part, argument(part), context, alone=len(part) == 1))
+                except _Crashed as crash:
+                    if len(part) > 1:
+                        todo += _split(part.span, crash.rows)
+                        break
+                    if crash.step in context.poisoned or crash.step not in self._topology.steps:
+                        raise RunError(
+                            f"service {self._topology.name} cannot run its functions: {crash.error.args[1]}"
+                        ) from None
+                    if (
+                        crash.step != job
+                    ):  # a step of a chain, whose other steps still have to count the record
+                        context.poisoned[crash.step] = crash.error
+                        continue
+                    part.fail(dict.fromkeys(range(len(part)), crash.error))
+                parts.append(part)
+                break
+        batch.merge(parts)
+
+    def close(self) -> None:
+        """Wait a little for the host to close the resources."""
+        with suppress(OSError):
+            self._channel.connection.shutdown(socket.SHUT_WR)
+            self._channel.is_readable(_CLOSE_SECONDS)
+
+    def _connect(self) -> tuple[HostProcess, Channel]:
+        process, (ours, theirs) = self._supervisor.process(), socket.socketpair()
+        channel = Channel(ours, shared_file())
+        channel.use_converters_of(self._topology)
+        try:
+            with theirs, suppress(OSError):  # if it has ended, the exchange says how
+                process.hand_over([theirs.fileno(), channel.memory])
+            _exchange(process, channel, self._topology.name, BatchContext())
+        except BaseException as error:
+            channel.close()
+            if isinstance(error, _Crashed):
+                raise RunError(
+                    f"service {self._topology.name} could not open its resources: {error.error.args[1]}"
+                ) from None
+            raise
+        return process, channel
+
+    def _attempt(self, job: str, batch: Batch, argument: Any, context: BatchContext, *, alone: bool) -> Any:
+        watched = isinstance(self.observer, Sampler)
+        request = Request(
+            job, attributes_of(batch, "context"), argument, context.divisible, context.poisoned, watched
+        )
+        with self._supervisor.turn(alone=alone):
+            if not self._process.is_alive:
+                connected = self._connect()
+                self._channel.close()
+                self._process, self._channel = connected
+            self._channel.mark(job, batch.span)
+            try:
+                response: Response = _exchange(self._process, self._channel, request, context)
+            except _Crashed as crash:
+                how = crash.error.args[1].partition("\n")[0].partition(": ")[2]
+                log.warning("service %s: %s; starting another", self._topology.name, how)
+                raise
+        vars(batch).update(response.batch)
+        batch.context.excused += response.excused
+        if watched:
+            self.observer.extend(response.samples)
+        return response.result
+
+
+def _exchange(process: HostProcess, channel: Channel, message: Any, context: BatchContext) -> Any:
+    """Send a message, and wait for the answer. An answer that is an error is raised."""
+    interrupted = False
+    try:
+        channel.send(message, out_of_band=True)
+        while not channel.is_readable(_TICK_SECONDS):
+            if not process.is_alive:  # a process that it forked may keep the socket open
+                raise EOFError
+            if context.cancelled.is_set() and not interrupted:
+                channel.interrupt()
+                interrupted = True
+        answer = channel.receive()
+    except (EOFError, OSError):
+        if context.cancelled.is_set():
+            raise Cancelled from None
+        raise _Crashed(process.crash(), *channel.marked()) from None
+    if isinstance(answer, BaseException):
+        raise answer
+    return answer
+
+
+def _split(span: range, suspects: range) -> list[range]:
+    """The parts in which to run these rows again, the first one last."""
+    step = -(-len(suspects) // _SUSPECT_PARTS) or 1
+    edges = sorted({span.start, *suspects[::step], suspects.stop, span.stop})
+    return list(map(range, edges, edges[1:]))[::-1]
