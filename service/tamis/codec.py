@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
+# cython: auto_pickle=False
 """The record codec: Kafka's record batches (format v2) as columns of positions, and back.
 
 Records stay in the buffer that they were fetched in. Only the column that is asked for becomes objects, and the
@@ -6,12 +7,17 @@ writer copies keys, headers and values straight from there. https://kafka.apache
 
 Cython compiles this module at build time, and it also runs as it is. Compiled, indexing is unchecked, so every
 position is checked against its buffer when it enters an index: in `BatchReader`, `from_columns` and `_restore`.
+A caller's numbers and columns pass through `_integer`, `_integers` and `_values`, so both forms accept the same.
 """
 
+from __future__ import annotations
+
 import pickle
+import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, SupportsIndex
 
 import cython
 from google_crc32c import value as crc32c
@@ -24,6 +30,8 @@ if cython.compiled:
     from cython.cimports.libc.string import memcpy
 
 IS_COMPILED = cython.compiled
+_COMPILED_FROM = None
+"""setup.py puts the CRC-32 of this file here, in the copy that it compiles."""
 
 # The fields of a row of an index. A size of -1 is null, and the headers lie between the value and the end.
 _BUFFER = cython.declare(cython.int, 0)
@@ -36,6 +44,7 @@ _VALUE_SIZE = cython.declare(cython.int, 6)
 _END = cython.declare(cython.int, 7)
 
 _HEADER_SIZE = cython.declare(cython.int, 61)
+_MAX_BATCH_SIZE = cython.declare(cython.int, 0x7FFFFFFF)
 _CONTROL = cython.declare(cython.int, 0x20)
 _APPEND_TIME = cython.declare(cython.int, 0x08)
 _ROW_BYTES = cython.declare(cython.int, 64)
@@ -47,7 +56,7 @@ _ROW_BYTES = cython.declare(cython.int, 64)
 class _Cursor:
     """A position in some bytes, which it keeps alive. Reading is checked against `end`; writing is not."""
 
-    view: object
+    view: Any
     data: cython.p_uchar
     at: cython.longlong
     end: cython.longlong
@@ -56,7 +65,7 @@ class _Cursor:
         self.view = memoryview(owner).cast("B")
         self.at, self.end = 0, len(self.view)
         if cython.compiled:
-            typed: cython.const[cython.uchar][::1] = self.view
+            typed: cython.const[cython.uchar][::1] = self.view  # type: ignore[valid-type]
             self.data = cython.cast(cython.p_uchar, cython.address(typed[0]))
         else:
             self.data = self.view
@@ -102,12 +111,13 @@ class _Cursor:
 
     @cython.cfunc
     @cython.inline
-    def field(self, at: cython.longlong, size: cython.longlong) -> object:
+    def field(self, at: cython.longlong, size: cython.longlong) -> Any:
         if size < 0:
             return None
         if cython.compiled:
             return PyBytes_FromStringAndSize(cython.cast(cython.p_char, self.data + at), size)
-        return bytes(self.data[at : at + size])
+        else:
+            return bytes(self.data[at : at + size])
 
     @cython.cfunc
     @cython.inline
@@ -132,7 +142,7 @@ class _Cursor:
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def copy(self, source: "_Cursor", at: cython.longlong, size: cython.longlong) -> cython.void:
+    def copy(self, source: _Cursor, at: cython.longlong, size: cython.longlong) -> cython.void:
         if size > 0:
             if cython.compiled:
                 memcpy(self.data + self.at, source.data + at, size)
@@ -142,7 +152,7 @@ class _Cursor:
 
     @cython.cfunc
     @cython.inline
-    def put_field(self, field: object) -> cython.longlong:
+    def put_field(self, field: Any) -> cython.longlong:
         """Write a length and its bytes. Gives the length. This one is checked, as `field` is a caller's object."""
         size: cython.longlong = _size(field)
         if _field_width(size) > self.end - self.at:
@@ -162,18 +172,31 @@ def _allocate(size: cython.longlong) -> _Cursor:
     """A buffer that the caller is going to fill completely."""
     if cython.compiled:
         return _Cursor(PyByteArray_FromStringAndSize(cython.NULL, size))
-    return _Cursor(bytearray(size))
+    else:
+        return _Cursor(bytearray(size))
 
 
 @cython.cfunc
 @cython.inline
 @cython.exceptval(-2)
-def _size(field: object) -> cython.longlong:
+def _size(field: Any) -> cython.longlong:
     if field is None:
         return -1
     if cython.compiled:
         return PyBytes_Size(field)
-    return bytes.__len__(field)
+    else:
+        return bytes.__len__(field)
+
+
+@cython.cfunc
+def _integers(numbers: Any) -> Any:
+    """As an array of 64-bit integers. `array` itself would take bytes for its memory."""
+    return array("q", list(numbers) if isinstance(numbers, (bytes, bytearray)) else numbers)
+
+
+@cython.cfunc
+def _integer(number: Any) -> cython.longlong:
+    return array("q", [number])[0]
 
 
 @cython.cfunc
@@ -245,9 +268,12 @@ class Records:
     """Encoded records: some buffers, and an index with a row for each record. It reads as a sequence of messages."""
 
     _buffers: list
-    _index: object
+    _index: Any
     _rows: cython.p_longlong
     _count: cython.longlong
+
+    def __init__(self) -> None:
+        raise TypeError("records come from a BatchReader or from from_columns")
 
     def __len__(self) -> int:
         return self._count
@@ -259,20 +285,20 @@ class Records:
         return self.take(span)
 
     def __iter__(self) -> Iterator[PlainMessage]:
-        row: cython.longlong
         return iter([self._message(row) for row in range(self._count)])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         """With protocol 5 its buffers can travel out of band."""
         trimmed: Records = self._trimmed(copy=False)
         views = [cython.cast(_Cursor, buffer).view for buffer in trimmed._buffers]
-        return _restore, tuple(map(pickle.PickleBuffer, [trimmed._index, *views]))
+        wrap: Any = pickle.PickleBuffer if protocol >= 5 else bytes
+        return _restore, tuple(map(wrap, [trimmed._index, *views]))
 
-    def take(self, rows: Sequence[int]) -> "Records":
+    def take(self, rows: Sequence[int]) -> Records:
         """The records with these numbers. They share the buffers."""
-        if isinstance(rows, range) and rows.step == 1 and 0 <= rows.start <= rows.stop <= self._count:
+        if type(rows) is range and rows.step == 1 and 0 <= rows.start <= rows.stop <= self._count:
             return _records(self._buffers, self._index[8 * rows.start : 8 * rows.stop])
-        numbers: list = list(rows)
+        numbers: cython.longlong[::1] = _integers(rows)
         taken: Records = _empty(self._buffers, len(numbers))
         i: cython.longlong
         row: cython.longlong
@@ -284,9 +310,15 @@ class Records:
         return taken
 
     def detach(self) -> None:
-        """Copy its bytes, so that it no longer keeps the larger buffers that they came in alive."""
+        """Copy its bytes, so that it no longer keeps the larger buffers that they came in alive.
+
+        No other thread may be reading it.
+        """
         copied: Records = self._trimmed(copy=True)
-        self._buffers, self._index, self._rows = copied._buffers, copied._index, copied._rows
+        # Swapped, so that the old buffers' finalizers run only once it is whole again.
+        self._buffers, copied._buffers = copied._buffers, self._buffers
+        self._index, copied._index = copied._index, self._index
+        self._rows = copied._rows
 
     def keys(self) -> list[bytes | None]:
         return self._fields(_KEY_AT)
@@ -295,7 +327,6 @@ class Records:
         return self._fields(_VALUE_AT)
 
     def headers(self) -> list[list[tuple[str, bytes | None]]]:
-        row: cython.longlong
         return [self._headers(row) for row in range(self._count)]
 
     def timestamps(self) -> list[int]:
@@ -311,10 +342,10 @@ class Records:
                 return True
         return False
 
-    def measure(self, values: list[bytes | None] | None = None) -> tuple[int, int, int, int, int]:
+    def measure(self, values: Sequence[bytes | None] | None = None) -> tuple[int, int, int, int, int]:
         """The bytes of all keys, values and headers; those of the largest record; the earliest and the latest
         timestamp; and the number of null keys. `values` stand in for the records' own."""
-        self._check_column(values)
+        column: list | None = self._values(values)
         total: cython.longlong = 0
         largest: cython.longlong = 0
         null_keys: cython.longlong = 0
@@ -323,7 +354,7 @@ class Records:
         row: cython.longlong
         size: cython.longlong
         for row in range(self._count):
-            size = max(self._rows[8 * row + _KEY_SIZE], 0) + max(self._value_size(row, values), 0)
+            size = max(self._rows[8 * row + _KEY_SIZE], 0) + max(self._value_size(row, column), 0)
             size += self._rows[8 * row + _END] - self._headers_at(row)
             total, largest = total + size, max(largest, size)
             earliest = min(earliest, self._rows[8 * row + _TIMESTAMP])
@@ -331,33 +362,38 @@ class Records:
             null_keys += self._rows[8 * row + _KEY_SIZE] < 0
         return total, largest, earliest, latest, null_keys
 
-    def partitions(self, count: cython.longlong, lanes: Sequence[int]) -> Sequence[int]:
+    def partitions(self, count: SupportsIndex, lanes: Sequence[int]) -> Sequence[int]:
         """Each record's partition among `count`: by its key as in Java, or with a null key by its lane."""
-        if count < 1:
+        total: cython.longlong = _integer(count)
+        if total < 1:
             raise ValueError("a topic has at least one partition")
         found = array("q", bytes(8 * self._count))
         numbers: cython.longlong[::1] = found
         row: cython.longlong
-        for row in range(self._count if count > 1 else 0):
+        for row in range(self._count if total > 1 else 0):
             if self._rows[8 * row + _KEY_SIZE] < 0:
-                numbers[row] = lanes[row] % count
+                with cython.boundscheck(True):
+                    lane = lanes[row]
+                numbers[row] = (lane if type(lane) is int else _integer(lane)) % total
             else:
                 hashed: cython.longlong = _murmur2(
                     self._buffer(row), self._rows[8 * row + _KEY_AT], self._rows[8 * row + _KEY_SIZE]
                 )
-                numbers[row] = hashed % count
+                numbers[row] = hashed % total
         return found
 
     def batches(
-        self, values: list[bytes | None] | None, partitions: Sequence[int], limit: cython.longlong
+        self, values: Sequence[bytes | None] | None, partitions: Sequence[int], limit: SupportsIndex
     ) -> dict[int, list[bytearray]]:
         """Uncompressed record batches for each partition, of at most `limit` bytes unless one record is larger.
 
         `values` stand in for the records' own. The producer's fields and the checksum are left unset.
         """
-        self._check_column(values)
-        self._check_column(partitions)
-        numbers: cython.longlong[::1] = array("q", partitions)
+        most: cython.longlong = min(_integer(limit), _MAX_BATCH_SIZE)
+        numbers: cython.longlong[::1] = _integers(partitions)
+        column: list | None = self._values(values)
+        if len(numbers) != self._count:
+            raise ValueError("the columns differ in length")
         following: cython.longlong[::1] = array("q", bytes(8 * self._count))
         row: cython.longlong
         count: cython.longlong = 0
@@ -373,7 +409,7 @@ class Records:
         for partition in range(count):
             row = first[partition]
             while row >= 0:
-                row = self._write_batch(found.setdefault(partition, []), row, following, values, limit)
+                row = self._write_batch(found.setdefault(partition, []), row, following, column, most)
         return found
 
     @cython.cfunc
@@ -395,12 +431,14 @@ class Records:
         time: cython.longlong
         while row >= 0:
             time = self._rows[8 * row + _TIMESTAMP]
-            if abs(time // 4 - base // 4) >> 60:  # the delta would not fit
+            if abs((time >> 2) - (base >> 2)) >> 60:  # the delta would not fit
                 break
             length = _field_width(self._record_length(row, time - base, count, values))
             if count and size + length > limit:
                 break
             size, count, latest, row = size + length, count + 1, max(latest, time), following[row]
+        if size > _MAX_BATCH_SIZE:
+            raise ValueError("a record is too large for a record batch")
         rest: cython.longlong = row
         out: _Cursor = _allocate(size)
         out.put_fixed(0, 8)  # the base offset
@@ -435,6 +473,8 @@ class Records:
                 out.put_field(values[row])
             out.copy(source, self._headers_at(row), self._rows[8 * row + _END] - self._headers_at(row))
             row = following[row]
+        if out.at != out.end:
+            raise ValueError("a record changed while it was being written")
         batches.append(out.view.obj)
         return rest
 
@@ -453,6 +493,7 @@ class Records:
 
     @cython.cfunc
     @cython.inline
+    @cython.boundscheck(True)  # the list is the caller's, and may have shrunk
     def _value_size(self, row: cython.longlong, values: list | None) -> cython.longlong:
         return self._rows[8 * row + _VALUE_SIZE] if values is None else _size(values[row])
 
@@ -475,13 +516,16 @@ class Records:
         return row
 
     @cython.cfunc
-    def _check_column(self, column: object) -> object:
-        if column is not None and len(column) != self._count:
+    def _values(self, values: Any) -> list | None:
+        if values is None:
+            return None
+        column: list = values if type(values) is list else list(values)
+        if len(column) != self._count:
             raise ValueError("the columns differ in length")
+        return column
 
     @cython.cfunc
     def _fields(self, at: cython.int) -> list:
-        row: cython.longlong
         return [
             self._buffer(row).field(self._rows[8 * row + at], self._rows[8 * row + at + 1])
             for row in range(self._count)
@@ -503,7 +547,7 @@ class Records:
         return headers
 
     @cython.cfunc
-    def _message(self, row: cython.longlong) -> object:
+    def _message(self, row: cython.longlong) -> Any:
         source: _Cursor = self._buffer(row)
         key = source.field(self._rows[8 * row + _KEY_AT], self._rows[8 * row + _KEY_SIZE])
         value = source.field(self._rows[8 * row + _VALUE_AT], self._rows[8 * row + _VALUE_SIZE])
@@ -517,26 +561,27 @@ class Records:
         return tuple.__new__(PlainMessage, fields)
 
     @cython.cfunc
-    def _trimmed(self, copy: cython.bint) -> "Records":
+    def _trimmed(self, copy: cython.bint) -> Records:
         """The same records, on only those parts of the buffers that they lie in."""
-        starts: cython.longlong[::1] = array("q", [0x7FFFFFFFFFFFFFFF]) * len(self._buffers)
-        ends: cython.longlong[::1] = array("q", [0]) * len(self._buffers)
+        whole: Records = _records(self._buffers, self._index)  # a finalizer may detach `self` meanwhile
+        starts: cython.longlong[::1] = array("q", [0x7FFFFFFFFFFFFFFF]) * len(whole._buffers)
+        ends: cython.longlong[::1] = array("q", [0]) * len(whole._buffers)
         row: cython.longlong
         number: cython.longlong
         field: cython.int
-        for row in range(self._count):
-            number = self._rows[8 * row + _BUFFER]
-            starts[number] = min(starts[number], self._rows[8 * row + _KEY_AT])
-            ends[number] = max(ends[number], self._rows[8 * row + _END])
+        for row in range(whole._count):
+            number = whole._rows[8 * row + _BUFFER]
+            starts[number] = min(starts[number], whole._rows[8 * row + _KEY_AT])
+            ends[number] = max(ends[number], whole._rows[8 * row + _END])
         buffers = []
-        for number in range(len(self._buffers)):
-            view = cython.cast(_Cursor, self._buffers[number]).view[starts[number] : ends[number]]
+        for number in range(len(whole._buffers)):
+            view = cython.cast(_Cursor, whole._buffers[number]).view[starts[number] : ends[number]]
             buffers.append(_Cursor(bytes(view) if copy or not view else view))
-        trimmed: Records = _empty(buffers, self._count)
-        for row in range(self._count):
+        trimmed: Records = _empty(buffers, whole._count)
+        for row in range(whole._count):
             for field in range(8):
-                trimmed._rows[8 * row + field] = self._rows[8 * row + field]
-            number = starts[self._rows[8 * row + _BUFFER]]
+                trimmed._rows[8 * row + field] = whole._rows[8 * row + field]
+            number = starts[whole._rows[8 * row + _BUFFER]]
             trimmed._rows[8 * row + _KEY_AT] -= number
             trimmed._rows[8 * row + _VALUE_AT] -= number
             trimmed._rows[8 * row + _END] -= number
@@ -544,7 +589,7 @@ class Records:
 
 
 @cython.cfunc
-def _records(buffers: list, index: object) -> Records:
+def _records(buffers: list, index: Any) -> Records:
     """`index` is a memoryview of 64-bit integers."""
     records: Records = Records.__new__(Records)
     records._buffers, records._index, records._count = buffers, index, len(index) // 8
@@ -565,6 +610,8 @@ def _empty(buffers: list, count: cython.longlong) -> Records:
 def _restore(index: Any, *buffers: Any) -> Records:
     """Unpickle. The index is copied before it is checked, as it may lie in memory that another process shares."""
     records: Records = _records(list(map(_Cursor, buffers)), memoryview(bytearray(index)).cast("q"))
+    if len(records._index) % 8:
+        raise ValueError("the index is cut short")
     rows: cython.p_longlong = records._rows
     at: cython.longlong
     for at in range(0, 8 * records._count, 8):
@@ -584,7 +631,10 @@ def _restore(index: Any, *buffers: Any) -> Records:
 
 def concatenate(parts: Sequence[Records]) -> Records:
     """The records of all parts, in order. They share the parts' buffers."""
-    checked: list = [cython.cast(Records, part, typecheck=True) for part in parts]
+    checked: list = list(parts)
+    for given in checked:
+        if type(given) is not Records:
+            raise TypeError("only records can be concatenated")
     if len(checked) == 1:
         return checked[0]
     whole: Records = _empty([], sum(map(len, checked)))
@@ -597,7 +647,7 @@ def concatenate(parts: Sequence[Records]) -> Records:
         for i in range(at + _BUFFER, at + 8 * part._count, 8):
             whole._rows[i] += len(whole._buffers)
         at += 8 * part._count
-        whole._buffers += part._buffers or ()
+        whole._buffers += part._buffers
     return whole
 
 
@@ -609,8 +659,8 @@ def from_columns(
     offsets: Sequence[int],
 ) -> Records:
     """Encode records that are objects, into one buffer."""
-    times: cython.longlong[::1] = array("q", timestamps)
-    numbers: cython.longlong[::1] = array("q", offsets)
+    times: cython.longlong[::1] = _integers(timestamps)
+    numbers: cython.longlong[::1] = _integers(offsets)
     all_keys: list = list(keys)
     all_values: list = list(values)
     all_headers: list = [_header_fields(pairs) if pairs else None for pairs in headers]
@@ -650,11 +700,14 @@ def from_columns(
 
 
 @cython.cfunc
-def _header_fields(pairs: object) -> list:
+def _header_fields(pairs: Any) -> list:
     """Names and values in turn. A name that was not UTF-8 gets its bytes back."""
     fields = []
     name: str
-    for name, value in pairs:
+    for given, value in pairs:
+        if not isinstance(given, str):
+            raise TypeError("a header's name is a str")
+        name = given if type(given) is str else "".join(given)  # Cython's `str` admits no subclass
         fields.append(name.encode("utf-8", "surrogateescape"))
         fields.append(value)
     return fields
@@ -677,26 +730,39 @@ class BatchReader:
     error = cython.declare(object, visibility="readonly")
     _cursor: _Cursor
     _size: cython.longlong
-    _stop_at: cython.int
+    _stop_at: cython.longlong
     _verifies: cython.bint
     _left: cython.longlong
+    _last_delta: cython.longlong
     _batch_end: cython.longlong
     _scratch: Records
 
-    def __init__(self, data: Any, offset: int, stop_at: int = 0, *, verifies: bool = True) -> None:
+    def __init__(
+        self, data: Any, offset: SupportsIndex, stop_at: SupportsIndex = 0, *, verifies: Any = True
+    ) -> None:
         """`verifies`: compare each batch with its checksum."""
-        self._cursor, self._scratch = _Cursor(data), _empty([], 0)
-        self._size, self._stop_at, self._verifies = self._cursor.end, stop_at, verifies
-        self.position, self.offset, self.stopped, self.error = 0, offset, False, None
+        first: cython.longlong = _integer(offset)
+        bits: cython.longlong = _integer(stop_at)
+        checks: cython.bint = bool(verifies)
+        cursor: _Cursor = _Cursor(data)
+        scratch: Records = _empty([], 0)
+        if self._has_data():
+            raise TypeError("a reader is initialised only once")
+        self._cursor, self._scratch = cursor, scratch
+        self._size, self._stop_at, self._verifies = cursor.end, bits, checks
+        self.position, self.offset, self.stopped, self.error = 0, first, False, None
         self._left = self._batch_end = 0
 
     @property
     def is_done(self) -> bool:
         return bool(self.position >= self._size or self.error)
 
-    def read(self, limit: cython.longlong) -> tuple[Records, int]:
+    def read(self, limit: SupportsIndex) -> tuple[Records, int]:
         """The next records, up to the one that reaches `limit` bytes, and the bytes that they take."""
-        room: cython.longlong = min(max(limit, 0) // _ROW_BYTES, (self._size - self.position) // 7) + 1
+        most: cython.longlong = _integer(limit)
+        if not self._has_data():
+            raise TypeError("the reader is not initialised")
+        room: cython.longlong = min(max(most, 0) // _ROW_BYTES, (self._size - self.position) // 7) + 1
         if self._scratch._count < room:
             self._scratch = _empty([], room)
         count: cython.longlong = 0
@@ -707,13 +773,13 @@ class BatchReader:
         try:
             while (
                 self.position < self._size
-                and size < limit
+                and size < most
                 and count < room
                 and not (self.stopped or self.error)
             ):
                 if not self._batch_end and not self._enter_batch():
                     break
-                while self._left and size < limit and count < room:
+                while self._left and size < most and count < room:
                     start = self._cursor.at
                     if self._read_record(8 * count):
                         count, size = count + 1, size + self._cursor.at - start + _ROW_BYTES
@@ -736,6 +802,13 @@ class BatchReader:
         return batch
 
     @cython.cfunc
+    def _has_data(self) -> cython.bint:
+        if cython.compiled:
+            return self._cursor is not None
+        else:
+            return hasattr(self, "_cursor")
+
+    @cython.cfunc
     def _enter_batch(self) -> cython.bint:
         cursor: _Cursor = self._cursor
         at: cython.longlong = self.position
@@ -747,18 +820,22 @@ class BatchReader:
         if self._verifies and crc32c(cursor.view[at + 21 : end]) != cursor.fixed(at + 17, 4) & 0xFFFFFFFF:
             raise ValueError("its checksum is wrong")
         attributes: cython.longlong = cursor.fixed(at + 21, 2)
-        self._batch_end, self._left, cursor.at = end, cursor.fixed(at + 57, 4), at + _HEADER_SIZE
-        if attributes & _CONTROL or self._left <= 0:
+        count: cython.longlong = cursor.fixed(at + 57, 4)
+        if count < 0:
+            raise ValueError("its record count is negative")
+        self._batch_end, self._left, cursor.at = end, count, at + _HEADER_SIZE
+        self._last_delta = cursor.fixed(at + 23, 4)
+        if attributes & _CONTROL or not count:
             self._left, cursor.at = 0, end
         self.stopped = attributes & self._stop_at != 0
         return not self.stopped
 
     @cython.cfunc
-    def _leave_batch(self) -> object:
+    def _leave_batch(self) -> cython.void:
         cursor: _Cursor = self._cursor
         if cursor.at != self._batch_end:
             raise ValueError("it holds more than its records")
-        after: cython.longlong = _sum(cursor.fixed(self.position, 8), cursor.fixed(self.position + 23, 4) + 1)
+        after: cython.longlong = _sum(cursor.fixed(self.position, 8), self._last_delta + 1)
         self.offset, self.position, self._batch_end = max(self.offset, after), self._batch_end, 0
 
     @cython.cfunc
@@ -778,7 +855,10 @@ class BatchReader:
             rows[at + _TIMESTAMP] = cursor.fixed(self.position + 35, 8)
         else:
             rows[at + _TIMESTAMP] = _sum(cursor.fixed(self.position + 27, 8), time_delta)
-        rows[at + _BUFFER], rows[at + _OFFSET] = 0, _sum(cursor.fixed(self.position, 8), cursor.varint())
+        delta: cython.longlong = cursor.varint()
+        if not 0 <= delta <= self._last_delta:
+            raise ValueError("a record's offset lies outside it")
+        rows[at + _BUFFER], rows[at + _OFFSET] = 0, _sum(cursor.fixed(self.position, 8), delta)
         rows[at + _KEY_SIZE] = length = cursor.skip_field()
         rows[at + _KEY_AT] = cursor.at - max(length, 0)
         rows[at + _VALUE_SIZE] = length = cursor.skip_field()
@@ -799,7 +879,7 @@ class BatchReader:
 
 
 def complete_length(data: Any) -> tuple[int, int]:
-    """How many of these bytes are complete batches of format v2, and the offset after them. A fetch may cut its last."""
+    """How many of these bytes are complete batches of format v2, and the offset after them."""
     cursor: _Cursor = _Cursor(data)
     offset: cython.longlong = -1
     length: cython.longlong
@@ -810,3 +890,15 @@ def complete_length(data: Any) -> tuple[int, int]:
         offset = max(offset, _sum(cursor.fixed(cursor.at, 8), cursor.fixed(cursor.at + 23, 4) + 1))
         cursor.at += length
     return cursor.at, offset
+
+
+def _prefer_changed_source() -> None:
+    """Python imports a compiled module ahead of its source. After an edit or a pull, run the source in its place."""
+    path = Path(__file__).with_name("codec.py")
+    source = path.read_bytes() if path.is_file() else b""
+    if source and zlib.crc32(source) != _COMPILED_FROM:
+        exec(compile(source, path, "exec"), globals())
+
+
+if _COMPILED_FROM is not None:
+    _prefer_changed_source()

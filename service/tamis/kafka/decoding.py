@@ -1,6 +1,7 @@
 """Reads the record batches of a fetch response as chunks of committed records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from tamis import codec
 from tamis.codec import BatchReader, Records
@@ -15,7 +16,7 @@ from tamis.kafka.batches import (
     TRANSACTIONAL,
     Decompressor,
 )
-from tamis.records import TopicPartition
+from tamis.records import Message, TopicPartition
 from tamis.topics.contract import Chunk
 
 _CHUNK_BYTES = 256 << 10
@@ -54,14 +55,19 @@ def chunks(
             parts += [records] if records else []
             size, offset = size + taken, after
             if size >= _CHUNK_BYTES:
-                yield Chunk(tp, codec.concatenate(parts), offset, size)
+                yield _chunk(tp, parts, offset, size)
                 parts, size, yielded = [], 0, offset
     except ValueError as error:
         failure = _unreadable(tp, offset, str(error))
     if offset > yielded:
-        yield Chunk(tp, codec.concatenate(parts), offset, size)
+        yield _chunk(tp, parts, offset, size)
     if failure:
         raise failure
+
+
+def _chunk(tp: TopicPartition, parts: list[Records], next_offset: int, size: int) -> Chunk:
+    """A compiled class cannot inherit from `Sequence`."""
+    return Chunk(tp, cast("Sequence[Message]", codec.concatenate(parts)), next_offset, size)
 
 
 def _pieces(
@@ -87,7 +93,8 @@ def _pieces(
 
 def _unreadable(tp: TopicPartition, offset: int, why: str) -> Unreadable:
     return Unreadable(
-        f"cannot read the record batch at {tp}:{offset}: {why}. To go on without it, move past it with `tamis offsets reset`"
+        f"cannot read the record batch at {tp}:{offset}: {why}. "
+        "To go on without it, move past it with `tamis offsets reset`"
     )
 
 

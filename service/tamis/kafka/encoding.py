@@ -57,7 +57,7 @@ def batches(
         values = [value for part, own in encoded for value in (part.values() if own is None else own)]
         partitions = [number for output in outputs for number in output.partitions(topic.partitions)]
     found = records.batches(values, partitions, min(topic.max_record_bytes + RECORD_OVERHEAD, _BATCH_BYTES))
-    if max(found) >= topic.partitions:
+    if max(found, default=0) >= topic.partitions:
         raise RunError(f"partition {topic.name}:{max(found)} does not exist")
     return {
         TopicPartition(topic.name, number): [_compressed(batch, compression) for batch in own]
