@@ -298,15 +298,17 @@ class Records:
         """The records with these numbers. They share the buffers."""
         if type(rows) is range and rows.step == 1 and 0 <= rows.start <= rows.stop <= self._count:
             return _records(self._buffers, self._index[8 * rows.start : 8 * rows.stop])
-        numbers: cython.longlong[::1] = _integers(rows)
-        taken: Records = _empty(self._buffers, len(numbers))
+        numbers: list = list(rows)
+        whole: Records = _records(self._buffers, self._index)  # a number's `__index__` may detach `self`
+        taken: Records = _empty(whole._buffers, len(numbers))
         i: cython.longlong
         row: cython.longlong
         field: cython.int
         for i in range(taken._count):
-            row = self._checked(numbers[i])
+            number = numbers[i]
+            row = whole._checked(number if cython.compiled and type(number) is int else _integer(number))
             for field in range(8):
-                taken._rows[8 * i + field] = self._rows[8 * row + field]
+                taken._rows[8 * i + field] = whole._rows[8 * row + field]
         return taken
 
     def detach(self) -> None:
