@@ -4,16 +4,18 @@ import struct
 
 import cramjam
 import pytest
-from aiokafka.partitioner import murmur2
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tamis.errors import RunError
-from tamis.kafka import batches, decoding, encoding, library, unread
+from tamis.clock import Clock
+from tamis.codec import Records
+from tamis.errors import RunError, Unreadable
+from tamis.kafka import batches, decoding, encoding
 from tamis.kafka.batches import CODECS, CONTROL, CRC_END, HEADER, TRANSACTIONAL, Decompressor
-from tamis.records import TopicPartition
-from tamis.topics.rules import partitions_of
-from tests.support.topics import TIME, fields, numbers, output
+from tamis.records import PlainMessage, TopicPartition
+from tamis.runtime.partition_queues import PartitionQueues
+from tamis.topics.contract import TopicInfo
+from tests.support.topics import TIME, fetched, fields, numbers, output, record_batches
 
 TP = TopicPartition("t", 0)
 PRODUCER = encoding.ProducerFields(False, 7, 0, 0)
@@ -27,10 +29,9 @@ def records(names, earliest):
 
 
 def batch(base, values, *, producer=7, attributes=0, key=None, name="h", codec=0):
-    count = len(values)
-    columns = encoding.RecordColumns([TIME] * count, [key] * count, values, [[(name, None)]] * count)
-    data, _ = encoding.python_batch(columns, 2**30)
-    struct.pack_into(">q", data, 0, base)
+    (data,) = record_batches(
+        [PlainMessage(key, value, [(name, None)], TIME, base) for value in values], 2**30
+    )
     struct.pack_into(">h", data, CRC_END, attributes)
     return sealed(encoding._compressed(data, codec) if codec else data, producer)
 
@@ -51,35 +52,26 @@ def decode(*parts, offset=0, aborted=()):
     return decoding.chunks(TP, offset, data, list(aborted), Decompressor())
 
 
+def topic(batch_bytes):
+    return TopicInfo("t", 1, {"max.message.bytes": str(batch_bytes)})
+
+
 def seen(chunks):
     return [message.value for chunk in chunks for message in chunk.messages]
 
 
-def test_the_codecs_are_the_compiled_ones():
-    assert "_crecords" in library.DefaultRecordBatch.__module__
-    assert "_crecords" in library.DefaultRecordBatchBuilder.__module__
-
-
-@given(st.binary(max_size=40), st.integers(1, 500))
-def test_partitions_are_those_of_a_plain_murmur2(key, count):
-    due = (murmur2(key) & 0x7FFFFFFF) % count
-    assert partitions_of(output("t", [b""], keys=[key]), count) == [due]
-    assert partitions_of(output("t", [b""] * 2, keys=[key, None]), count) == [due, 0]
-
-
-@given(records(st.text(max_size=4), 0), st.integers(1, 2000))
-def test_the_compiled_and_plain_codecs_agree(rows, limit):
-    columns = encoding.RecordColumns(*zip(*rows))
-    data, taken = encoding.compiled_batch(columns, limit)
-    assert (data, taken) == encoding.python_batch(columns, limit)
-    compiled = [(*fields(record), record.offset) for record in library.DefaultRecordBatch(data)]
-    assert compiled == list(unread.python_records(data))
-
-
-@given(records(any_names, -1), st.integers(1, 2000), st.sampled_from(sorted(CODECS.values())))
-def test_any_records_survive_batching(rows, limit, codec):
+@given(
+    records(any_names, -1), st.integers(1, 2000), st.sampled_from(sorted(CODECS.values())), st.integers(0, 3)
+)
+def test_any_records_survive_batching(rows, limit, codec, cut):
     found = []
-    for data in encoding.batches(encoding.RecordColumns(*zip(*rows)), codec, limit):
+    times, keys, values, headers = zip(*rows)
+    outputs = [
+        output("t", values[part], keys=keys[part], headers=headers[part], timestamps=times[part])
+        for part in (slice(cut), slice(cut, None))
+        if values[part]
+    ]
+    for data in encoding.batches(outputs, topic(limit), codec)[TP]:
         count = encoding.finalize_batch(data, PRODUCER._replace(sequence=len(found)))
         assert HEADER.unpack_from(data)[-4:] == (*PRODUCER[1:3], len(found), count)
         assert len(data) <= limit or count == 1
@@ -91,14 +83,13 @@ def test_sequence_numbers_go_round_to_zero():
     assert [encoding.next_sequence(2**31 - 2, records) for records in (1, 2, 3)] == [2**31 - 1, 0, 1]
 
 
-@given(records(st.text(max_size=4), 0))
-def test_a_batch_stamped_afterwards_is_the_one_that_the_library_builds(rows):
-    (late,) = encoding.batches(encoding.RecordColumns(*zip(*rows)), 0, 2**20)
-    encoding.finalize_batch(late, PRODUCER)
-    builder = library.DefaultRecordBatchBuilder(batches.MAGIC, 0, *PRODUCER, 2**20)
-    for number, row in enumerate(rows):
-        builder.append(number, *row)
-    assert late == builder.build()
+def test_an_output_with_no_records_gives_no_batches():
+    assert encoding.batches([output("t", [])], topic(1000), 0) == {}
+
+
+def test_a_partition_that_the_topic_lacks_is_refused():
+    with pytest.raises(RunError, match="partition t:1 does not exist"):
+        encoding.batches([output("t", [b"x"], partition=1)], topic(1000), 0)
 
 
 def test_a_fetch_may_begin_and_end_inside_a_batch():
@@ -160,3 +151,39 @@ def test_snappy_without_java_framing_is_read_too():
     data = batch(0, numbers(50), attributes=CODECS["snappy"])
     data[HEADER.size :] = bytes(cramjam.snappy.compress_raw(data[HEADER.size :]))
     assert seen(decode(sealed(data))) == numbers(50)
+
+
+COUNT, LAST_DELTA, FIRST_LENGTH = HEADER.size - 1, CRC_END + 5, HEADER.size
+
+
+@pytest.mark.parametrize("codec", [0, CODECS["zstd"]])
+@pytest.mark.parametrize(
+    ("at", "change"), [(COUNT, 1), (COUNT, -1), (COUNT - 3, 128), (LAST_DELTA, -1), (FIRST_LENGTH, 2)]
+)
+def test_a_malformed_batch_with_a_right_checksum_is_an_error_after_the_records_before_it(at, change, codec):
+    bad = batch(2, [bytes(50)] * 10)
+    bad[at] += change
+    chunks = decode(batch(0, numbers(2)), sealed(encoding._compressed(bad, codec) if codec else bad))
+    first = next(chunks)
+    assert (seen([first]), first.next_offset) == (numbers(2), 2)
+    with pytest.raises(Unreadable, match="batch at t:0:2"):
+        next(chunks)
+
+
+def test_queued_records_let_go_of_the_fetch_that_they_came_in():
+    queues, responses = PartitionQueues(Clock()), []
+    for offset in range(10):
+        responses.append(batch(offset, [b"x"]))
+        queues.add(decoding.chunks(TP, offset, memoryview(responses[-1]), [], Decompressor()))
+    for response in responses[:-3]:
+        response.clear()  # it cannot be resized while any view of it lives
+    chunks, _ = queues.next_batch(10)
+    assert [message.offset for chunk in chunks for message in chunk.messages] == list(range(10))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_queued_records_stay_encoded_when_they_are_taken(count):
+    queues = PartitionQueues(Clock())
+    queues.add(fetched(TP, [batch(0, numbers(3))]))
+    (chunk,), _ = queues.next_batch(count)
+    assert (type(chunk.messages), seen([chunk])) == (Records, numbers(count))
