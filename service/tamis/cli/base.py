@@ -10,8 +10,25 @@ if TYPE_CHECKING:
     from tamis.settings import Settings
 
 
+def _show_version(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        from importlib.metadata import version
+
+        from tamis.codec import IS_COMPILED
+
+        click.echo(f"tamis {version('tamis')} ({'compiled' if IS_COMPILED else 'uncompiled'} codec)")
+        context.exit()
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="tamis", message="tamis %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and whether the codec is compiled, and exit.",
+)
 def cli() -> None:
     """Stream processing for Kafka with plain Python functions, exactly once.
 
