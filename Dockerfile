@@ -7,11 +7,18 @@ COPY requirements.lock /opt/tamis/
 RUN python -m venv /opt/tamis \
     && /opt/tamis/bin/pip install --no-deps --only-binary :all: -r /opt/tamis/requirements.lock
 
-FROM libraries AS package
+# The compiler stays in this stage. The official images have Python's headers, and Debian's own Python has not.
+FROM ${BASE_IMAGE} AS package
+RUN headers=$(python -c "import sysconfig; print(sysconfig.get_path('include'))") \
+    && apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends gcc libc6-dev \
+        $([ -e "$headers/Python.h" ] || echo python3-dev)
+COPY --from=libraries /opt/tamis /opt/tamis
 WORKDIR /source
-COPY pyproject.toml README.md ./
+COPY pyproject.toml setup.py README.md ./
 COPY service service
-RUN /opt/tamis/bin/pip install --no-deps --root /staged .
+ARG CFLAGS="-O3 -g0"
+RUN /opt/tamis/bin/pip install --no-cache-dir --disable-pip-version-check --no-deps --root /staged .
 
 FROM ${BASE_IMAGE}
 ENV PATH=/opt/tamis/bin:$PATH \

@@ -1,11 +1,37 @@
 """Compiles the record codec. Without a C compiler the build goes on, and the same source runs uncompiled."""
 
-from Cython.Build import cythonize
-from setuptools import Extension, setup
+import copy
+import os
+import zlib
+from pathlib import Path
 
-modules = cythonize(
-    [Extension("tamis.codec", ["service/tamis/codec.py"], extra_compile_args=["-O3"])], build_dir="build"
-)
-for module in modules:
-    module.optional = True
-setup(ext_modules=modules)
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SOURCE = "service/tamis/codec.py"
+
+
+class BuildCodec(build_ext):
+    def run(self):
+        # If the compiler fails, what an earlier build left must not be installed.
+        Path(self.get_ext_fullpath("tamis.codec")).unlink(missing_ok=True)
+        super().run()
+
+    def build_extension(self, extension):
+        from Cython.Build import cythonize
+
+        Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
+        source = Path(SOURCE).read_bytes()
+        stamped = Path(self.build_temp, "codec.py")
+        stamped.parent.mkdir(parents=True, exist_ok=True)
+        stamped.write_bytes(
+            source.replace(b"_COMPILED_FROM = None", b"_COMPILED_FROM = %d" % zlib.crc32(source))
+        )
+        flags = [] if "-O" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
+        (module,) = cythonize(Extension(extension.name, [str(stamped)]), force=True)
+        extension = copy.copy(extension)  # the source archive lists the original's sources
+        extension.sources, extension.extra_compile_args = module.sources, flags
+        super().build_extension(extension)
+
+
+setup(ext_modules=[Extension("tamis.codec", [SOURCE], optional=True)], cmdclass={"build_ext": BuildCodec})

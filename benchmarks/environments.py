@@ -36,12 +36,14 @@ def interpreter():
 
 @functools.cache
 def programs(name):
-    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe updates it."""
+    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe or codec updates it."""
     recipe = ROOT / "pyproject.toml" if name == "tamis" else PEERS / f"{name}.txt"
     wanted = ["-e", f"{ROOT}[postgres]"] if name == "tamis" else ["-r", recipe]
     folder = HOME / name
     stamp = folder / "installed"
-    digest = hashlib.sha256(f"{interpreter()}{ROOT}{recipe.read_text()}".encode()).hexdigest()
+    compiled = [ROOT / "setup.py", ROOT / "service/tamis/codec.py"] if name == "tamis" else []
+    texts = "".join(path.read_text() for path in [recipe, *compiled])
+    digest = hashlib.sha256(f"{interpreter()}{ROOT}{texts}".encode()).hexdigest()
     with folder.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not stamp.exists() or stamp.read_text() != digest:
@@ -98,7 +100,7 @@ def describe():
         f"Linux {platform.release()}; load {os.getloadavg()[0]:.1f} at the start",
         f"{output(interpreter(), '--version')}, {build}",
         f"Kafka Streams {kafka[1]} on {output('java', '--version').splitlines()[0]}",
-        _versions("tamis", "tamis", "aiokafka", "msgspec"),
+        f"{output(programs('tamis') / 'tamis', '--version')}, {_versions('tamis', 'aiokafka', 'msgspec')}",
         _versions("loops", "confluent-kafka", "orjson", "bytewax", "psycopg"),
         _versions("frameworks", "quixstreams", "faststream"),
     ]

@@ -10,7 +10,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from tests.deploy.programs import output, program, require_tool
+from tests.deploy.programs import QUICK_CFLAGS, output, program, require_tool
 from tests.support.machine import CACHE, ROOT, require
 
 BASE_ARCHIVE = CACHE / "python-base.tar"
@@ -31,7 +31,7 @@ def _base():
         container = output(*buildah("from", "scratch"))
         output(*buildah("add", "-q", container, BASE_ARCHIVE, "/"))
         variables = ["PATH=/usr/sbin:/usr/bin:/sbin:/bin", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
-        output(*buildah("config", *(f"--env={each}" for each in variables), container))
+        output(*buildah("config", *(f"--env={variable}" for variable in variables), container))
         output(*buildah("commit", "-q", "--rm", container, _BASE))
     return _BASE
 
@@ -39,7 +39,7 @@ def _base():
 def _wheels():
     """For the base's Python, which is the system's."""
     lists = [ROOT / "requirements.lock", OWN_IMAGE / "requirements.txt"]
-    digest = hashlib.sha256(b"".join(each.read_bytes() for each in lists)).hexdigest()
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in lists)).hexdigest()
     folder = CACHE / f"wheels-{digest[:12]}"
     if not folder.exists():
         pip = [
@@ -50,21 +50,20 @@ def _wheels():
             require("/usr/bin/python3", "apt-get install python3"),
         ]
         partial = folder.with_suffix(".partial")
-        output(*pip, "download", "-d", partial, "setuptools", *(f"-r{each}" for each in lists))
+        output(*pip, "download", "-d", partial, "setuptools", *(f"-r{path}" for path in lists))
         partial.rename(folder)
     return folder
 
 
-def build(folder, tag, parent):
+def build(folder, tag, *arguments):
     options = ["--isolation", "chroot", "--layers", "--pull-never", "--format", "docker"]
-    output(
-        *buildah("build", *options, f"-v={_wheels()}:/wheels:ro", "--build-arg", parent, "-t", tag, folder)
-    )
+    options += [f"--build-arg={argument}" for argument in arguments]
+    output(*buildah("build", *options, f"-v={_wheels()}:/wheels:ro", "-t", tag, folder))
     return tag
 
 
 def build_ours():
-    return build(ROOT, "localhost/tamis", f"BASE_IMAGE={_base()}")
+    return build(ROOT, "localhost/tamis", f"BASE_IMAGE={_base()}", f"CFLAGS={QUICK_CFLAGS}")
 
 
 def build_own(ours):

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.machine import CACHE, ROOT, require
 
+QUICK_CFLAGS = "-O0 -g0"
+"""Optimising the codec takes several times as long as the rest of an install."""
 _HOW = "run .ci/tools, on Debian"
 
 

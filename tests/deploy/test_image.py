@@ -57,7 +57,7 @@ def test_it_serves_and_writes_no_file(kafka, ours):
     with serving(kafka, ours, env) as running:
         eventually(lambda: running.metric("tamis_records_in_total") == 2, "the records")
         output(*ours.command(*probe, env=env))
-    assert [each.value for each in kafka.wait_for("@out", 1)] == [b"Are you there?"]
+    assert [record.value for record in kafka.wait_for("@out", 1)] == [b"Are you there?"]
     assert attempt(*ours.command(*probe, env=env)).returncode == 1
     assert output(*ours.command("sh", "-c", "find / -xdev -user tamis 2>/dev/null; true")) == "/var/lib/tamis"
 
@@ -77,11 +77,16 @@ def test_it_holds_the_extras_and_byte_code_and_no_tools(ours):
     output(*ours.command("pip", "check"))
 
 
+def test_it_holds_the_compiled_codec_and_no_compiler(ours):
+    assert output(*ours.command("tamis", "--version")).endswith(" (compiled codec)")
+    assert output(*ours.command("sh", "-c", "command -v gcc || command -v cc || echo none")) == "none"
+
+
 def test_an_image_of_the_users_own(kafka, image):
     kafka.produce("@in", [{"title": "Crème brûlée, again"}])
     env = settings(kafka, POSTS_TOPIC="@in", PAGES_TOPIC="@out")
     with images.container_of(images.build_own(image)) as container, serving(kafka, container, env):
-        assert [each.json["slug"] for each in kafka.wait_for("@out", 1)] == ["creme-brulee-again"]
+        assert [record.json["slug"] for record in kafka.wait_for("@out", 1)] == ["creme-brulee-again"]
 
 
 def lay_out(files, folder):
@@ -115,4 +120,4 @@ def test_it_runs_as_the_chart_says(kafka, ours, tmp_path, modules, result):
         if "configMap" in volume
     }
     with serving(kafka, ours, settings(kafka, **release.env), mounts):
-        assert [each.value for each in kafka.wait_for("@out", 1)] == [result]
+        assert [record.value for record in kafka.wait_for("@out", 1)] == [result]

@@ -5,6 +5,7 @@ import re
 import shutil
 import socket
 import sys
+import sysconfig
 import tomllib
 import zipfile
 
@@ -12,13 +13,24 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.deploy.programs import attempt, output
+from tests.deploy.programs import QUICK_CFLAGS, attempt, output
 from tests.support.machine import ROOT, require
 
 pytestmark = pytest.mark.timeout(600)
 OUTSIDE_MAKE = {
-    name: value for name, value in os.environ.items() if not re.match("MAKE|MFLAGS|PYTHON$", name)
-}
+    name: value for name, value in os.environ.items() if not re.match("MAKE|MFLAGS|PYTHON(PATH)?$", name)
+} | {"CFLAGS": QUICK_CFLAGS}
+NO_COMPILER = {"CC": "/nowhere/cc"}
+
+
+def codec_of(tamis):
+    version = output(tamis, "--version", env=OUTSIDE_MAKE)
+    return re.fullmatch(r"tamis [\d.]+ \((\w+) codec\)", version)[1]
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    require("cc", "install gcc and python3-dev")
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +73,24 @@ def test_the_demo_sets_itself_up_and_then_repeats_itself_whatever_the_settings(c
     assert output("git", "status", "--porcelain", cwd=clone) == "" and not (clone / ".tamis").exists()
 
 
+def test_a_checkout_never_runs_a_codec_that_is_older_than_its_source(clone, compiler):
+    tamis, source = clone / ".venv/bin/tamis", clone / "service/tamis/codec.py"
+    install = [".venv/has-tamis", f"PYTHON={sys.executable}"]
+    assert make(clone, *install).returncode == 0
+    assert codec_of(tamis) == "compiled"
+    original = source.read_text()
+    try:
+        source.write_text(f"{original}\nEDITED = True\n")
+        assert codec_of(tamis) == "uncompiled"
+        ask = "import tamis.codec; print(tamis.codec.EDITED)"
+        assert output(tamis.with_name("python"), "-c", ask, env=OUTSIDE_MAKE) == "True"
+        done = make(clone, *install, **NO_COMPILER)
+        assert done.returncode == 0 and "Installing tamis" in done.stderr
+        assert not list(source.parent.glob("*.so")) and codec_of(tamis) == "uncompiled"
+    finally:
+        source.write_text(original)
+
+
 @pytest.mark.parametrize(("python", "found"), [("./old", "Python 3.9.6"), ("./none", "missing")])
 def test_a_python_that_will_not_do_is_named(tmp_path, python, found):
     shutil.copy(ROOT / "Makefile", tmp_path)
@@ -78,22 +108,22 @@ def test_the_locks_are_exact_and_hold_what_pyproject_asks_for():
         assert all(re.fullmatch(r"[\w.-]+==[\w.]+( ; .*)?", line) for line in lines)
         locked[file] = [line.partition(" ")[0].split("==") for line in lines]
     pyproject = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    extras = [each for extra in pyproject["project"]["optional-dependencies"].values() for each in extra]
+    extras = [text for extra in pyproject["project"]["optional-dependencies"].values() for text in extra]
     wanted = {
         "requirements.lock": pyproject["project"]["dependencies"] + extras,
         "requirements-dev.lock": pyproject["dependency-groups"]["dev"],
     }
     for file, texts in wanted.items():
-        for each in (each for each in map(Requirement, texts) if each.name != "tamis"):
-            versions = [version for name, version in locked[file] if name == canonicalize_name(each.name)]
-            assert versions and all(map(each.specifier.contains, versions)), f"{each}: run `make lock`"
+        for need in (need for need in map(Requirement, texts) if need.name != "tamis"):
+            versions = [version for name, version in locked[file] if name == canonicalize_name(need.name)]
+            assert versions and all(map(need.specifier.contains, versions)), f"{need}: run `make lock`"
 
 
 @pytest.fixture(scope="module")
-def wheel(clone, tmp_path_factory):
+def wheel(clone, compiler, tmp_path_factory):
     """Built from the source archive, as a release is."""
     folder = tmp_path_factory.mktemp("dist")
-    output(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, clone)
+    output(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, clone, env=OUTSIDE_MAKE)
     return next(folder.glob("*.whl"))
 
 
@@ -104,9 +134,10 @@ def install(tmp_path_factory):
     output(sys.executable, "-m", "venv", "--without-pip", folder)
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
 
-    def install(source):
-        output(*pip, "uninstall", "-y", "tamis", cwd=folder)
-        output(*pip, "install", "--no-compile", "-c", ROOT / "requirements.lock", source, cwd=folder)
+    def install(source, **env):
+        options = {"cwd": folder, "env": OUTSIDE_MAKE | env}
+        output(*pip, "uninstall", "-y", "tamis", **options)
+        output(*pip, "install", "--no-compile", "-c", ROOT / "requirements.lock", source, **options)
         return [folder / "bin/tamis"]
 
     return install
@@ -115,11 +146,13 @@ def install(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package(clone, wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert packed == set(output("git", "ls-files", cwd=clone / "service").splitlines())
+    compiled = f"tamis/codec{sysconfig.get_config_var('EXT_SUFFIX')}"
+    assert packed == {compiled, *output("git", "ls-files", cwd=clone / "service").splitlines()}
 
 
 def test_installed_from_a_wheel_it_runs_the_starter_project(install, wheel, local):
     local.command = install(wheel)
+    assert codec_of(*local.command) == "compiled"
     local.tamis("init", ".")
     local.tamis("produce", "orders", "-f", "orders.jsonl")
     local.drain()
@@ -127,9 +160,10 @@ def test_installed_from_a_wheel_it_runs_the_starter_project(install, wheel, loca
     assert 0 < len(local.values("paid-orders")) < len(orders)
 
 
-def test_installed_from_git_it_runs_on_kafka(install, clone, kafka):
-    kafka.command = install(f"git+{clone.as_uri()}")
+def test_installed_from_git_with_no_compiler_it_runs_on_kafka(install, clone, kafka):
+    kafka.command = install(f"git+{clone.as_uri()}", **NO_COMPILER)
+    assert codec_of(*kafka.command) == "uncompiled"
     shutil.copytree(clone / "operators", kafka.folder / "operators")
     kafka.produce("@in", [b"Hello world", b"Are you there?"])
     kafka.drain(TAMIS_CHAIN="is_question", TAMIS_INPUT_TOPIC="@in", TAMIS_OUTPUT_TOPIC="@out")
-    assert [each.value for each in kafka.wait_for("@out", 1)] == [b"Are you there?"]
+    assert [record.value for record in kafka.wait_for("@out", 1)] == [b"Are you there?"]
