@@ -81,8 +81,8 @@ class Batch:
         """The step to blame for a failure."""
         self.notes: dict[str, int] = {}
         """The running step's own counts, such as "late"."""
-        self.rekeyed = False
-        """Whether the running step has changed a key."""
+        self.rekeyed: list[int] = []
+        """The rows whose key the running step has changed."""
         self.may_truncate = False
         """Whether the running step may leave the last records for the next batch."""
         self._messages: Sequence[Message] | None = None
@@ -189,7 +189,8 @@ class Batch:
     def cut_at(self, row: int) -> None:
         """Forget all that comes from this row of the input or a later one."""
         failures = [failure for failure in self.failures if failure.row < row]
-        vars(self).update(vars(self.part(range(self.span.start, row))), failures=failures)
+        rekeyed = [earlier for earlier in self.rekeyed if earlier < row]
+        vars(self).update(vars(self.part(range(self.span.start, row))), failures=failures, rekeyed=rekeyed)
 
     def fail(self, failures: Mapping[int, BaseException], step: str = "") -> None:
         """Remove the records at these indexes, as failures of the running step or of `step`."""
@@ -251,7 +252,7 @@ class Batch:
         start, stop = bisect_left(self.rows, span.start), bisect_left(self.rows, span.stop)
         part = self._copy()
         part.span, part.deletes = span, [delete for delete in self.deletes if delete[0] in span]
-        part.failures = []
+        part.failures, part.rekeyed = [], []
         part._select(self.rows[start:stop], lambda column: column[start:stop])
         return part
 
@@ -278,7 +279,7 @@ class Batch:
         self.verified = all(part.verified for part in filled)
         self.has_nulls, self.rekeyed = (
             any(part.has_nulls for part in filled),
-            any(part.rekeyed for part in parts),
+            [row for part in parts for row in part.rekeyed],
         )
         self.notes = {what: sum(part.notes.get(what, 0) for part in parts) for what in filled[0].notes}
 

@@ -1,6 +1,7 @@
 """Reading and changing a record's key, headers and timestamp."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from datetime import datetime
 from typing import Any, Self
 
@@ -18,11 +19,16 @@ class NewKey(bytes):
 
     def __new__(cls, value: Any, keys: Converter, written: bytes | None = None) -> Self:
         key = super().__new__(cls, written or (keys if isinstance(keys, Json) else BYTES).encode(value))
-        key.value = value
+        key.value = _own(value)
         return key
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NewKey, (self.value, KEY, bytes(self))
+
+
+def _own(value: Any) -> Any:
+    """A key may be a list or a dict, which a function can edit after it has returned it, or when it is given it."""
+    return value if isinstance(value, str | int | bytes) else deepcopy(value)
 
 
 def key_json(key: bytes | None) -> str:
@@ -39,7 +45,7 @@ def key_of(message: Message, keys: Converter) -> Any:
     if key is None:
         return None
     try:
-        return key.value if isinstance(key, NewKey) else keys.decode(key)
+        return _own(key.value) if isinstance(key, NewKey) else keys.decode(key)
     except RecordError as error:
         raise RecordError(f"the key: {error}") from None
 

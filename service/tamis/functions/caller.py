@@ -86,7 +86,7 @@ class Caller:
                 results[index] = new_results[position]
                 del errors[index]
                 if position in new_errors:
-                    errors[index] = new_errors[position]
+                    errors[index] = new_errors.pop(position)  # its traceback holds `new_errors`
         return results, errors
 
     def _round(

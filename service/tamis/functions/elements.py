@@ -100,7 +100,8 @@ class Elements:
     def _message(self, record: Record[Any], index: int) -> PlainMessage:
         old = self._batch.messages[index]
         message = changed(old, record, self._batch.input.keys)
-        self._batch.rekeyed |= message.key != old.key
+        if message.key != old.key:
+            self._batch.rekeyed.append(self._batch.rows[index])
         return message
 
     def _element(self, result: Any, index: int) -> Element:

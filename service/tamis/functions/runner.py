@@ -11,7 +11,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, TypeVar
 
-from tamis.batch.signals import BatchContext, Cancelled
+from tamis.batch.signals import BatchContext, Cancelled, Signal
 from tamis.functions.calls import Calls, Outcomes, Work, await_each, call_each
 from tamis.threads import JobThread, LoopThread
 
@@ -79,6 +79,8 @@ class _Run:
             return self._work.throw(outcomes) if isinstance(outcomes, Stuck) else self._work.send(outcomes)
         except StopIteration as end:
             self.result.set_result(end.value)
+        except Signal as signal:  # its traceback would keep the discarded results until the collector runs
+            self.result.set_exception(signal.with_traceback(None))
         except BaseException as error:
             self.result.set_exception(error)
         return None

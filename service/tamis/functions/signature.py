@@ -1,9 +1,11 @@
 """What a user's function says about itself: its signature, annotations and decorator."""
 
+import dis
 import inspect
 import typing
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -80,12 +82,16 @@ def _sets_keys(call: Callable[..., Any]) -> bool:
 def _passes_key(code: CodeType) -> bool:
     makes_record = not {"replace", "Record"}.isdisjoint(code.co_names)
     sorts = not {"sort", "sorted", "min", "max"}.isdisjoint(code.co_names)  # they take `key=` too
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType) and _passes_key(constant):
-            return True
-        if isinstance(constant, tuple) and "key" in constant and makes_record:
-            return not sorts or "value" in constant
-    return False
+    if makes_record and any("key" in names and (not sorts or "value" in names) for names in _keywords(code)):
+        return True
+    return any(isinstance(constant, CodeType) and _passes_key(constant) for constant in code.co_consts)
+
+
+def _keywords(code: CodeType) -> Iterator[tuple[str, ...]]:
+    """The names of each call's keyword arguments. Other constants, such as a dict's keys, look the same."""
+    for instruction, following in pairwise(dis.get_instructions(code)):
+        if instruction.opname == "KW_NAMES" or following.opname == "CALL_KW":  # the latter from Python 3.13
+            yield code.co_consts[instruction.arg or 0]
 
 
 def _item(annotation: Any) -> Any:

@@ -44,7 +44,7 @@ class StepRunner:
     def run(self, stage: Stage, batch: Batch, *, encodes: bool) -> Work[None]:
         """`encodes`: the results are needed as bytes, and one that cannot be encoded is this step's failure."""
         name, counters = stage.name, self.counters
-        batch.step, batch.notes, batch.rekeyed = name, {}, False
+        batch.step, batch.notes, batch.rekeyed = name, {}, []
         if self.observer:
             self.observer.before(stage, batch)
         rows, failures, deletes = batch.rows, len(batch.failures), batch.deletes.copy()
@@ -68,14 +68,15 @@ class StepRunner:
                 counters[name, what] += number
         if self.observer:
             self.observer.after(stage, batch)
+        if deletes and self.tombstones != "forward":
+            if name in self.rekeying or stage.operator.traits.stops_tombstones:
+                self.drop_tombstones(batch, len(deletes), name)
+            elif batch.rekeyed:  # those before the first changed key pass, as they would in an earlier batch
+                first = min(batch.rekeyed)
+                batch.deletes[: len(deletes)] = sorted(deletes, key=lambda delete: delete[0] < first)
+                self.drop_tombstones(batch, sum(row > first for row, _ in deletes), name)
         if batch.rekeyed:
             self.rekeying.add(name)
-        if (
-            deletes
-            and self.tombstones != "forward"
-            and (name in self.rekeying or stage.operator.traits.stops_tombstones)
-        ):
-            self.drop_tombstones(batch, len(deletes), name)
 
     def note_observations(self, stage: Stage) -> None:
         self.counters.update((stage.name, what) for what in stage.step.observations())

@@ -57,9 +57,11 @@ class ErrorHandler:
                     f"{records.partitions[row]}:{records.messages[row].offset}",
                 )
                 if policy == "stop":
-                    raise (
-                        SplitBatch if self.divisible else self.stop_error(records, Failure(row, step, error))
-                    )
+                    # In a second run, a function that remembers what it has seen could drop these records.
+                    nodes = self.topology.steps.values()
+                    if self.divisible and all(node.operator.traits.function is None for node in nodes):
+                        raise SplitBatch
+                    raise self.stop_error(records, Failure(row, step, error))
                 result.failure_counts.first.setdefault(first, origin)
             counts[kind] = counts.get(kind, 0) + 1
         for (step, cause, where), count in counts.items():

@@ -31,6 +31,11 @@ def is_true(result: Any) -> bool:
         raise RecordError(f"the filter's result is neither true nor false: {error}") from None
 
 
+def _verdict(result: Any, _: int) -> bool:
+    """Taken at once, as the next call may empty or fill a list that this one returned."""
+    return result if type(result) is bool else is_true(result)
+
+
 class FunctionFilter(Step):
     def __init__(self, operator: FunctionOperator, ctx: OperatorContext, *, negate: bool) -> None:
         assert operator.function
@@ -48,10 +53,8 @@ class FunctionFilter(Step):
     def process(self, batch: Batch) -> Work[None]:
         arguments = batch.parts(self._decode_fields) if self._decode_fields else None
         verdicts = yield from self.caller.results(
-            batch, self.caller.arguments(batch) if arguments is None else arguments
+            batch, self.caller.arguments(batch) if arguments is None else arguments, _verdict
         )
-        if not set(map(type, verdicts)) <= {bool}:
-            verdicts = batch.try_map(is_true, verdicts)
         batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
 
     def why(self, record: Record[Any]) -> str:
