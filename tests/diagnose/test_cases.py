@@ -113,11 +113,10 @@ def test_dead_letters_are_counted_and_shown(local):
 
 
 @pytest.mark.parametrize("state", [{}, {"name": "kept", "state": {"key": "1"}}])
-def test_a_filter_that_edits_fails_the_case_whatever_it_expects(local, state):
+def test_a_filters_edits_are_not_in_the_result(local, state):
     code = f"def careless(order{', state' * bool(state)}):\n  return order.pop('id')"
     local.service([{"operator": "filter", "run": code, **state}])
-    (line,) = outcome(local, given=[{"id": 1}], dead_letters=1, expect={"@out": "any"})
-    assert "the filter changed its argument" in line
+    assert outcome(local, given=[{"id": 1}], expect={"@out": [{"id": 1}]}) == []
 
 
 def test_windows_come_out_at_the_end_and_a_late_record_is_a_dead_letter(local):

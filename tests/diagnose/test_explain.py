@@ -130,7 +130,7 @@ def test_standard_input_can_name_its_source_and_headers(local):
     assert '=> @out ["log-a", "1=2"]' in explain(local, [{}], "--source", "log-a", "--header", "h=1=2")
 
 
-def test_a_filter_that_edits_and_a_function_that_waits_are_reported(local):
+def test_a_filter_that_edits_passes_the_record_and_a_function_that_waits_is_reported(local):
     local.operators("""
         @tamis.filter
         def careless(order):
@@ -140,7 +140,7 @@ def test_a_filter_that_edits_and_a_function_that_waits_are_reported(local):
     """)
     local.service([{"operator": "filter", "uses": "careless"}])
     lines = explain(local, [{"id": 1}, {"busy": True}])
-    assert "the filter changed its argument" in lines[1]
+    assert lines[1:3] == ["careless passed", '=> @out {"id": 1}']
     assert lines[-1] == "its partition would wait and try again: step careless raised tamis.Retry"
 
 

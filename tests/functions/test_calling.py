@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 import tamis
-from tamis.batch.signals import BatchContext, Cancelled, PausePartition, SplitBatch
+from tamis.batch.signals import BatchContext, Cancelled, PausePartition
 from tamis.errors import Restart
 from tamis.functions import runner
 from tests.support.offline import Offline, through
@@ -147,8 +147,12 @@ def test_a_hundred_failures_in_a_row_are_an_outage_and_nothing_more_is_dead_lett
                 service.send(range(99, 107))
             assert caught.value.offset == 99
         down = False
+        with pytest.raises(PausePartition, match="step remote has recovered") as caught:
+            service.send(range(99, 107))
+        assert (caught.value.offset, caught.value.seconds) == (99, 0)
         outcome = service.send(range(99, 107))
-    assert (outcome.values, len(outcome.letters)) == (list(range(100, 107)), 1)
+    assert outcome.values == list(range(100, 107))
+    assert [letter.origin for letter in outcome.letters] == ["in:0:99"]
 
 
 def test_good_records_before_an_outage_are_no_sign_of_its_end():
@@ -174,13 +178,19 @@ def test_scattered_failures_are_no_outage():
     assert len(through([mapping(remote, retry=QUICKLY)], range(500)).letters) == 490
 
 
-def test_a_function_that_turns_slow_asks_for_a_smaller_batch():
+def test_a_function_that_turns_slow_leaves_the_other_records_for_the_next_batch(monkeypatch):
+    monkeypatch.setattr(runner, "SLOW_SECONDS", 0.1)
+    calls = []
+
     def slow(n: int) -> int:
+        calls.append(n)
         time.sleep(0.05)
         return n
 
-    with Offline([mapping(slow)]) as service, pytest.raises(SplitBatch):
-        service.send(range(5000), batch_context=BatchContext(divisible=True))
+    with Offline([mapping(slow)]) as service:
+        outcome = service.send(range(5000), batch_context=BatchContext(divisible=True))
+    assert 0 < outcome.result.consumed < 256
+    assert outcome.values == calls == list(range(outcome.result.consumed))
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -189,9 +199,9 @@ def test_a_batch_function_gets_a_list_and_a_bad_record_is_found_in_it(is_async):
 
     def scores(orders: list[dict]) -> list[list[dict]]:
         sizes.append(len(orders))
-        for each in orders:
-            each["score"] = each.get("score", 0) + 12 // each["n"]
-        return [[each] * (each["n"] % 2) for each in orders]
+        for order in orders:
+            order["score"] = order.get("score", 0) + 12 // order["n"]
+        return [[order] * (order["n"] % 2) for order in orders]
 
     async def scores_async(orders: list[dict]) -> list[list[dict]]:
         return scores(orders)
@@ -199,14 +209,14 @@ def test_a_batch_function_gets_a_list_and_a_bad_record_is_found_in_it(is_async):
     step = {"operator": "flat-map", "uses": scores_async if is_async else scores, "batch": True}
     outcome = through([step], [{"n": n} for n in (1, 2, 0, 3)])
     assert outcome.values == [{"n": 1, "score": 12}, {"n": 3, "score": 4}]
-    assert [each.origin for each in outcome.letters] == ["in:0:2"]
+    assert [letter.origin for letter in outcome.letters] == ["in:0:2"]
     assert sizes[0] == 4
 
 
 def test_a_batch_function_must_answer_for_each_record():
     outcome = through([mapping(lambda values: values[1:], batch=True)], range(3))
     assert outcome.errors == ["the function got a list of 1 and returned one of 0"] * 3
-    short = through([mapping(lambda values: [each for each in values if each != 1], batch=True)], range(3))
+    short = through([mapping(lambda values: [n for n in values if n != 1], batch=True)], range(3))
     assert short.values == [0, 2]
 
 

@@ -4,7 +4,6 @@ import dataclasses
 import datetime
 import decimal
 import json
-import logging
 import typing
 from typing import TypedDict
 
@@ -90,7 +89,7 @@ def test_the_four_operators_plain_and_async():
 
     chain = [step("filter", odd), step("flat-map", twice), step("filter-map", not_three), step("map", boxed)]
     outcome = through(chain, range(5))
-    assert [each["n"] for each in outcome.values] == [1, 101, 103]
+    assert [value["n"] for value in outcome.values] == [1, 101, 103]
     assert [outcome.result.counters[name, "dropped"] for name in ("odd", "twice", "not_three")] == [3, 0, 1]
 
 
@@ -185,7 +184,7 @@ def test_a_result_that_cannot_be_published_is_an_error(operator, result, message
 def test_a_record_that_does_not_fit_the_model_fails_and_names_the_field(model):
     outcome = through([step("filter", taking(model, bool))], [{"id": 1}, {"id": "x"}, b"{", {"id": 2}])
     assert outcome.values == [{"id": 1}, {"id": 2}]
-    assert [each.step for each in outcome.letters] == ["function", "source:in"]
+    assert [letter.step for letter in outcome.letters] == ["function", "source:in"]
     assert f"does not fit {model.__name__}" in outcome.errors[0]
     assert "id" in outcome.errors[0]
 
@@ -219,9 +218,9 @@ def test_undeclared_fields_follow_their_items_when_a_list_is_sorted_and_edited()
         items: list[AsStruct]
 
     def tidy(order: Order) -> Order:
-        order.items = sorted((each for each in order.items if each.id != 2), key=lambda each: each.id)
-        for each in order.items:
-            each.price += 1
+        order.items = sorted((item for item in order.items if item.id != 2), key=lambda item: item.id)
+        for item in order.items:
+            item.price += 1
         return order
 
     items = [{"id": n, "price": 10.0 * n, "sku": f"s{n}"} for n in (3, 2, 1)]
@@ -246,7 +245,7 @@ def test_each_function_converts_what_the_last_one_returned():
     def third(value: AsStruct) -> AsStruct:
         return msgspec.structs.replace(value, price=2.5)
 
-    chain = [step("map", each) for each in (first, second, third)]
+    chain = [step("map", function) for function in (first, second, third)]
     assert through(chain, [{"n": 1}]).values == [{"id": 1, "price": 2.5, "at": "2026-01-02"}]
 
 
@@ -270,7 +269,12 @@ def test_a_function_that_reuses_one_object_still_gives_each_record_its_own_resul
             yield order
 
     outcome = through([step("map", lookup), step("flat-map", lines)], [{"quantity": 5}, {"quantity": 6}])
-    assert [(each["quantity"], each["line"]) for each in outcome.values] == [(5, 1), (5, 2), (6, 1), (6, 2)]
+    assert [(value["quantity"], value["line"]) for value in outcome.values] == [
+        (5, 1),
+        (5, 2),
+        (6, 1),
+        (6, 2),
+    ]
 
 
 def test_sinks_and_dead_letters_never_see_each_others_edits():
@@ -294,21 +298,18 @@ def test_sinks_and_dead_letters_never_see_each_others_edits():
     outcome = through([step("map", prepare)], [{"tags": []}], topics={"a": {}, "b": {}}, sinks=sinks)
     assert outcome.sink("a")[0].json == {"tags": ["shared", "edited"]}
     assert outcome.values == [{"tags": ["shared"]}]
-    assert [(each.entry, json.loads(each.message.value)) for each in outcome.letters] == [
+    assert [(letter.entry, json.loads(letter.message.value)) for letter in outcome.letters] == [
         ("sink:b", {"tags": ["shared"]})
     ]
 
 
-def test_a_filter_that_changes_its_argument_is_reported(caplog):
+def test_a_filter_may_change_its_argument(caplog):
     def sneaky(value: dict) -> bool:
         value["seen"] = True
         return True
 
-    chain = [step("filter", sneaky), step("map", lambda value: value)]
-    with caplog.at_level(logging.WARNING):
-        assert through(chain, [{"a": 1}]).values == [{"a": 1}]
-    assert "step sneaky: the filter changed its argument" in caplog.text
-    assert "the filter changed its argument" in through(chain, [{"a": 1}], strict=True).errors[0]
+    outcome = through([step("filter", sneaky), step("map", lambda value: value)], [{"a": 1}])
+    assert (outcome.values, outcome.errors, caplog.text) == ([{"a": 1}], [], "")
 
 
 def test_a_dead_letter_after_a_flat_map_holds_the_element():
@@ -320,7 +321,7 @@ def test_a_dead_letter_after_a_flat_map_holds_the_element():
 
     outcome = through([step("flat-map", words), step("map", number)], [b"1 two 3"])
     assert outcome.raw == [b"1", b"3"]
-    assert [(each.entry, each.form, each.message.value) for each in outcome.letters] == [
+    assert [(letter.entry, letter.form, letter.message.value) for letter in outcome.letters] == [
         ("after:words", "text", b"two")
     ]
 
@@ -396,7 +397,7 @@ def test_an_edit_to_a_pydantic_model_is_what_comes_out(given, change, expected):
 @pytest.mark.parametrize("space", [b"\n", b" ", b"\r\n  "])
 def test_space_after_a_record_does_not_matter(model, space):
     assert through(
-        [step("map", taking(model, lambda each: each))], [b'{"id":1,"price":2.0}' + space]
+        [step("map", taking(model, lambda order: order))], [b'{"id":1,"price":2.0}' + space]
     ).values == [{"id": 1, "price": 2.0}]
 
 
@@ -407,7 +408,7 @@ def test_a_result_is_taken_before_the_next_call_can_change_what_it_holds():
         seen["n"] += 1
         return {"seen": seen}
 
-    assert [each["seen"]["n"] for each in through([step("map", count)], [{}] * 3).values] == [1, 2, 3]
+    assert [value["seen"]["n"] for value in through([step("map", count)], [{}] * 3).values] == [1, 2, 3]
 
 
 def test_a_map_edits_its_own_copy_of_what_the_last_one_shared():
@@ -420,7 +421,7 @@ def test_a_map_edits_its_own_copy_of_what_the_last_one_shared():
     outcome = through(
         [step("map", lambda order: order | {"meta": defaults}), step("map", mark)], [{"id": 0}, {"id": 1}]
     )
-    assert [each["meta"]["id"] for each in outcome.values] == [0, 1]
+    assert [value["meta"]["id"] for value in outcome.values] == [0, 1]
 
 
 @pytest.mark.parametrize("operator", ["filter", "map"])
@@ -445,7 +446,7 @@ def test_a_bytearray_is_bytes_after_a_fork_too():
     def copy(value: bytes) -> bytes:
         return bytearray(value)
 
-    sinks = [{"type": "topic", "id": each} for each in ("out", "other")]
+    sinks = [{"type": "topic", "id": topic} for topic in ("out", "other")]
     assert through([step("map", copy)], [b"hello"], topics={"other": {}}, sinks=sinks).raw == [b"hello"]
 
 

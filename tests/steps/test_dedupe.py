@@ -81,14 +81,18 @@ def test_a_batch_that_has_to_wait_leaves_the_state_as_it_was():
 
 
 def test_state_is_per_partition_only_while_the_key_is_the_sources():
-    def rekey(record: tamis.Record):
+    def read(record: tamis.Record):
         return record
+
+    def rekey(record: tamis.Record):
+        return record.replace(key=record.value["id"])
 
     def per_partition(*steps):
         with Offline(list(steps)) as service:
             return service.topology.steps["once"].partitioned
 
     assert per_partition({"operator": "map", "set": {"a": "1"}}, dedupe(key="key"))
+    assert per_partition({"operator": "map", "uses": read}, dedupe(key="key"))
     assert not per_partition(dedupe())
     assert not per_partition({"operator": "map", "key": "$.id"}, dedupe(key="key"))
     assert not per_partition({"operator": "map", "uses": rekey}, dedupe(key="key"))
