@@ -2,6 +2,8 @@
 
 import json
 import re
+import sys
+import textwrap
 
 from tests.chaos.fleet import LAUNCHER, Worker
 from tests.support.job import Seen
@@ -36,6 +38,12 @@ def trapped(job, link, point, records, **env):
     worker.running.ready()
     assert worker.trap(point, "main", seconds=60, then=lambda: job.produce("@in", records))
     return worker
+
+
+def patch_workers(job, code):
+    """Have each worker run this code first. Code in `operators/` would run only in its function host."""
+    job.write("patched.py", textwrap.dedent(code) + "\nfrom tamis.cli import main\n\nmain()\n")
+    job.command = [sys.executable, str(job.folder / "patched.py")]
 
 
 def committed(job):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Producer
 
+from tests.chaos.processes import function_hosts
 from tests.runtime.faults.support import numbered
 from tests.support.machine import eventually
 
@@ -22,8 +23,10 @@ SLOW = """
 
 
 def peak(worker):
-    status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) << 10
+    """Of the worker and its function host together."""
+    (host,) = function_hosts(worker.process.pid)
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in (worker.process.pid, host)]
+    return sum(int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) << 10 for status in statuses)
 
 
 @pytest.mark.parametrize(("compression", "megabytes"), [("none", 400), ("zstd", 1000)])

@@ -9,6 +9,7 @@ from tests.runtime.faults.support import (
     leases,
     numbered,
     once_in_order,
+    patch_workers,
     published,
     reasons,
     trapped,
@@ -71,7 +72,9 @@ def test_a_stop_does_not_hang_on_a_broker_that_never_answers(kafka, link):
 
 
 def test_a_worker_whose_commits_keep_failing_is_not_ready_between_its_tries(kafka):
-    kafka.operators("""
+    patch_workers(
+        kafka,
+        """
         import asyncio, pathlib
         from tamis.errors import Unavailable
         from tamis.kafka.session import KafkaSession
@@ -85,7 +88,8 @@ def test_a_worker_whose_commits_keep_failing_is_not_ready_between_its_tries(kafk
             await commit(lease, *work)
 
         KafkaSession.commit = refused_commit
-    """)
+    """,
+    )
     kafka.service([])
     kafka.produce("@in", numbered(range(10)))
     worker = kafka.start()

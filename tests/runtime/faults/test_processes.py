@@ -3,11 +3,11 @@
 import os
 import re
 import signal
-import subprocess
 from contextlib import suppress
 
 import pytest
 
+from tests.chaos.processes import function_hosts, processes
 from tests.runtime.faults.support import finished, leases, numbered, once_in_order, published
 from tests.support.machine import eventually
 
@@ -16,18 +16,12 @@ def started(parent):
     return list(map(int, re.findall(r"started worker (\d+)", parent.log)))
 
 
-def processes():
-    """The parent of each that has not ended."""
-    table = subprocess.run(
-        ["ps", "-Ao", "pid=,ppid=,stat="], capture_output=True, text=True, check=True
-    ).stdout
-    return {
-        int(pid): int(parent) for pid, parent, state in map(str.split, table.splitlines()) if state[0] != "Z"
-    }
-
-
 def children(parent):
     return {pid for pid, its in processes().items() if its == parent.process.pid}
+
+
+def descendants(parent):
+    return {pid for child in children(parent) for pid in (child, *function_hosts(child))}
 
 
 @pytest.fixture
@@ -38,7 +32,7 @@ def parent(kafka):
 
         @tamis.map
         def step(record: dict) -> dict:
-            return record | {"pid": os.getpid()}
+            return record | {"pid": os.getppid()}
     """)
     kafka.service([{"operator": "map", "uses": "step"}])
     kafka.create("@in", 4)
@@ -65,7 +59,7 @@ def test_a_killed_worker_is_replaced_and_its_counts_stay_in_the_sum(kafka, paren
 
 
 def test_a_stop_under_load_commits_and_leaves_the_group(kafka, parent):
-    family = children(parent)
+    family = descendants(parent)
     kafka.produce("@in", numbered(range(1000, 50_000), 4))
     assert parent.stop() == 0
     assert not kafka.on_topics(lambda topics: topics.is_running(kafka.name("@.main")))
@@ -75,7 +69,7 @@ def test_a_stop_under_load_commits_and_leaves_the_group(kafka, parent):
 
 
 def test_workers_do_not_outlive_a_killed_parent(kafka, parent):
-    family = children(parent)
+    family = descendants(parent)
     assert family >= set(started(parent))
     parent.stop(signal.SIGKILL)
     eventually(lambda: not family & processes().keys(), "the children to end")

@@ -13,6 +13,7 @@ from tests.runtime.faults.support import (
     leases,
     numbered,
     once_in_order,
+    patch_workers,
     published,
     reasons,
     share_out,
@@ -87,16 +88,14 @@ SLOW_RESTORES = """
 
 def test_a_restore_from_a_compacted_changelog_can_be_cut_short_by_a_rebalance(kafka):
     """Keys 0 to 639 are set, and the odd ones deleted. After the handovers only those are new again."""
-    kafka.operators(
-        SLOW_RESTORES
-        + """
-    @tamis.filter
-    def is_new(record: dict, state: tamis.State) -> bool:
-        was_new = state.get(None) is None
-        state.delete() if record["forget"] else state.set(True)
-        return was_new
-    """
-    )
+    patch_workers(kafka, SLOW_RESTORES)
+    kafka.operators("""
+        @tamis.filter
+        def is_new(record: dict, state: tamis.State) -> bool:
+            was_new = state.get(None) is None
+            state.delete() if record["forget"] else state.set(True)
+            return was_new
+    """)
     kafka.service([{"operator": "filter", "name": "seen", "uses": "is_new", "state": {"key": "key"}}])
     changelog, keys = "@.main.seen.changelog", range(640)
     kafka.create("@in", 32)
