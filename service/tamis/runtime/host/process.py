@@ -1,5 +1,8 @@
 """Starts the function host's process, and starts it again after a crash."""
 
+import fcntl
+import logging
+import os
 import re
 import signal
 import socket
@@ -7,8 +10,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,31 +20,68 @@ from tamis.batch.dead_letter import DescribedError
 from tamis.errors import RunError, TamisError
 from tamis.settings import Settings
 
-_EXIT_SECONDS = 3
+log = logging.getLogger(__name__)
+_ANSWER_SECONDS = 3
+_EXIT_SECONDS = 20
+"""For resources to close and `atexit` handlers to run, in a process that has begun to exit."""
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _OWN_CODE = str(Path(__file__).parents[2])
+_SIGNAL_NAMES = {number.value: number.name for number in signal.Signals}
+
+
+def shared_file() -> int:
+    """The descriptor of a nameless file, in memory where the system has such files."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("tamis")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 class HostProcess:
-    """One life of the process. It loads the project as soon as it has started."""
+    """One life of the process. It loads the project as soon as it has started.
+
+    It leads a session of its own, so Ctrl-C reaches only the worker, and a process pool can be ended with it.
+    """
 
     def __init__(self, settings: Settings, data: Any = None) -> None:
         """`data` is the dataflow, if an earlier process has read it. The file may have changed since."""
         self._control, theirs = socket.socketpair()
-        self._stacks = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
-        descriptors = theirs.fileno(), self._stacks.fileno()
-        start = f"import sys; sys.path[:] = {sys.path!r}; from tamis.runtime.host_server import main; main{descriptors}"
-        self._process = subprocess.Popen([sys.executable, "-c", start], pass_fds=descriptors)
-        theirs.close()
-        self._messages = Connection(self._control.dup().detach())
+        self._messages, self._stacks = Connection(self._control.dup().detach()), shared_file()
+        self._lock, self._is_loaded, self._is_unresponsive = threading.Lock(), False, False
+        self._dump: str | None = None
+        """What faulthandler wrote. It is set once the process has ended."""
+        reader, writer = os.pipe()
+        self._closers = ExitStack()
+        for descriptor in (self._stacks, reader, writer):  # the writer is closed first
+            self._closers.callback(os.close, descriptor)
+        self._closers.enter_context(self._control)
+        self._closers.enter_context(self._messages)
+        with theirs:
+            self._process = subprocess.Popen(
+                _command(theirs.fileno(), self._stacks),
+                pass_fds=[
+                    theirs.fileno(),
+                    self._stacks,
+                    reader,
+                    *(_descriptor_of(settings.dataflow) if data is None else ()),
+                ],
+                start_new_session=True,
+            )
+        _kill_group_on_eof(reader, self._process.pid)
         self._messages.send((settings, data))
 
     def loaded(self) -> Any:
         """Wait for the `Declaration` of what it has loaded. Raises the error that kept it from loading."""
         try:
+            while not self._messages.poll(0.1):
+                if not (
+                    self.is_alive or self._messages.poll()
+                ):  # a process that it forked may keep the socket open
+                    raise EOFError
             answer = self._messages.recv()
         except (EOFError, OSError):
             raise RunError(f"the functions could not be loaded: {self.crash().args[1]}") from None
+        self._is_loaded = True
         if isinstance(answer, TamisError):
             raise answer
         return answer
@@ -54,33 +94,79 @@ class HostProcess:
         """Give it the other end of a service's channel."""
         socket.send_fds(self._control, [b"+"], descriptors)
 
+    def wait_for_answer(self, is_readable: Callable[[float], bool]) -> None:
+        """Wait a little, at a stop. A process that has kept one service waiting is not waited for by the next."""
+        self._is_unresponsive = self._is_unresponsive or not is_readable(_ANSWER_SECONDS)
+
     def crash(self) -> DescribedError:
         """How it ended, with the stack of the user's code at that moment. Only for a process that is ending."""
-        self._end()
-        self._stacks.seek(0)
-        dump, code = self._stacks.read().decode(errors="replace"), self._process.returncode
+        dump, code = self._end(_ANSWER_SECONDS), self._process.returncode
         if dump.startswith("Timeout"):
             cause, how = "TimeoutError", "the function held the GIL past its timeout"
         elif code < 0:
-            cause, how = "Crash", f"the function's process was killed by {signal.Signals(-code).name}"
+            name = _SIGNAL_NAMES.get(-code, f"signal {-code}")
+            cause, how = "Crash", f"the function's process was killed by {name}"
         else:
             cause, how = "Crash", f"the function's process exited with code {code}"
         frames = _users_frames(dump)
         stack = "".join(f'\n  File "{file}", line {line}, in {name}' for file, line, name in frames[:20])
         file, line, _ = next((frame for frame in frames if frame[0] == frames[-1][0]), ("", "", ""))
-        return DescribedError(cause, f"{cause}: {how}{stack}", file and f"{Path(file).name}:{line}")
+        where = "run" if file.startswith("<tamis_run") else Path(file).name
+        return DescribedError(cause, f"{cause}: {how}{stack}", where and f"{where}:{line}")
 
     def close(self) -> None:
-        self._messages.close()
-        self._control.close()
-        self._end()
-        self._stacks.close()
+        """Ask it to exit. It is killed if it is still importing, or does not answer, as when the GIL is held."""
+        try:
+            with suppress(OSError, subprocess.TimeoutExpired):
+                if self._is_loaded and self.is_alive:
+                    self._control.shutdown(socket.SHUT_WR)
+                    is_exiting = self._messages.poll(1 if self._is_unresponsive else _ANSWER_SECONDS)
+                    self._process.wait(_EXIT_SECONDS if is_exiting else 0)
+            if self._is_loaded and self.is_alive:
+                log.warning("the function's process did not exit, and is killed")
+        finally:
+            self._end(0)
 
-    def _end(self) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_SECONDS)
-        self._process.kill()
-        self._process.wait()
+    def _end(self, seconds: float) -> str:
+        """Kill it unless it exits in time, and free its descriptors. Each service that saw it crash calls this."""
+        with self._lock:
+            if self._dump is None:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(seconds)
+                self._process.kill()
+                self._process.wait()
+                self._dump = os.pread(self._stacks, 1 << 20, 0).decode(errors="replace")
+                self._closers.close()
+            return self._dump
+
+
+def _command(*descriptors: int) -> list[str]:
+    """The user's modules see the same interpreter options, `sys.path` and `sys.argv` as the worker."""
+    options = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+    start = f"import sys; sys.path[:], sys.argv[:] = {list(map(str, sys.path))!a}, {sys.argv!a}"
+    return [
+        sys.executable,
+        *options,
+        "-c",
+        f"{start}; from tamis.runtime.host_server import main; main{descriptors}",
+    ]
+
+
+def _descriptor_of(path: Path) -> list[int]:
+    """The descriptor behind a path such as the shell's `<(...)` gives, which a child has to inherit."""
+    return [int(path.name)] if re.fullmatch(r"/(dev|proc/self)/fd/\d+", str(path)) and path.exists() else []
+
+
+def _kill_group_on_eof(reader: int, group: int) -> None:
+    """Have Linux kill this process group when the pipe's writer is closed, as it is if the worker is killed.
+
+    Unlike a thread in the host this needs no GIL, and unlike PR_SET_PDEATHSIG it is not tied to the starting thread.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):
+            fcntl.fcntl(reader, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _users_frames(dump: str) -> list[tuple[str, str, str]]:
@@ -113,6 +199,7 @@ class HostSupervisor:
             if self._is_closed:
                 raise RunError("the worker is stopping")
             if not self._process.is_alive:
+                self._process.close()
                 self._process = HostProcess(self._settings, self._data)
                 self._process.loaded()
             return self._process
