@@ -4,6 +4,7 @@ A fault is a generator that takes a `Target`. It yields once the harm is done; t
 then mends, runs in the background while further faults strike.
 """
 
+import os
 import random
 import signal
 import time
@@ -16,6 +17,7 @@ from confluent_kafka.admin import AdminClient
 
 from tests.chaos.fleet import SESSION_SECONDS, Fleet, Worker
 from tests.chaos.link import LinkedCluster
+from tests.chaos.processes import function_hosts
 from tests.support.machine import eventually
 
 POINTS = (
@@ -55,6 +57,14 @@ class Fault(NamedTuple):
 def kill(target):
     target.fleet.replace(target.worker)
     yield
+
+
+def kill_function_host(target):
+    """The worker is then spared for a while: a second kill, while a record is run alone, would blame that record."""
+    for host in function_hosts(target.worker.process.pid):
+        os.kill(host, signal.SIGKILL)
+    yield
+    time.sleep(5)
 
 
 def freeze(target):
@@ -112,6 +122,7 @@ def _all_in_sync(admin):
 
 
 KILL = Fault("kill a worker", kill)
+KILL_HOST = Fault("kill a function host", kill_function_host)
 CRASHES = {point: Fault(f"crash {point}", kill, point) for point in POINTS}
 FREEZE = Fault("freeze a worker", freeze)
 FREEZES = {point: Fault(f"freeze {point}", freeze, point) for point in POINTS[:5]}
@@ -128,10 +139,10 @@ STALL = Fault("stall the link past the session", partial(on_link, lambda at: at.
 
 
 def every_kind(dice):
-    """Rounds of 40 faults, without end. Restarts are far apart, as only one broker may be down."""
+    """Rounds of 42 faults, without end. Restarts are far apart, as only one broker may be down."""
     while True:
         faults = [*CRASHES.values(), KILL, KILL, FREEZE, *dice.sample(list(FREEZES.values()), 3), STALL]
-        faults += [*[CUT] * 6, *[LOSE] * 5, *[DELAY] * 6, *[None] * 6]
+        faults += [*[CUT] * 6, *[LOSE] * 5, *[DELAY] * 6, *[KILL_HOST] * 2, *[None] * 6]
         dice.shuffle(faults)
         for index, restart in enumerate(dice.sample(RESTARTS, 3)):
             faults.insert(3 + 13 * index, restart)
