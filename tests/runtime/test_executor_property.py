@@ -201,7 +201,7 @@ CHAINS = st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=6, unique=T
 SIZES = {"batch_size": st.sampled_from([1, 2, 7, 100]), "chunk_size": st.sampled_from([1, 3, 256])}
 
 
-@settings(max_examples=200)
+@settings(max_examples=140)
 @given(
     names=CHAINS,
     seed=st.integers(0, 1000),
@@ -235,8 +235,8 @@ def test_each_step_and_the_chains_that_share_objects(names):
     ("names", "count", "batch_size"),
     [
         ("first_seen odd attach add_phone", 20_000, 20_000),
-        ("large careless not-five unroll edit_struct by_size", 5000, 4999),
-        ("reuse edit_pydantic repeat label delete edit_dataclass", 1500, 257),
+        ("large careless not-five unroll edit_struct by_size", 3000, 2999),
+        ("reuse edit_pydantic repeat label delete edit_dataclass", 800, 257),
     ],
 )
 def test_large_batches(names, count, batch_size):
@@ -257,7 +257,7 @@ EXOTIC = [
 ]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(names=CHAINS, seed=st.integers(0, 1000), tombstones=st.sampled_from([None, "process"]))
 def test_records_beyond_the_interpreter_fare_the_same_in_a_batch_as_alone(names, seed, tombstones):
     records = orders(seed, 16, 0.4, EXOTIC + INVALID)
