@@ -1,6 +1,7 @@
 """The function host's process: loads the user's modules, and runs each service's jobs on a thread of its own."""
 
 import faulthandler
+import os
 import signal
 import socket
 import threading
@@ -41,6 +42,7 @@ def main(control_descriptor: int, stacks: int) -> None:
     ):  # they may reach the whole group, and are the worker's to answer
         signal.signal(number, lambda *_: None)
     faulthandler.enable(stacks)
+    os.register_at_fork(after_in_child=_reset_signals)
     control = socket.socket(fileno=control_descriptor)
     control.set_inheritable(False)
     with suppress(EOFError, OSError), Connection(control.dup().detach()) as messages:
@@ -56,6 +58,14 @@ def main(control_descriptor: int, stacks: int) -> None:
             channel = Channel(socket.socket(fileno=descriptors[0]), descriptors[1])
             channel.connection.set_inheritable(False)
             threading.Thread(target=server.serve, args=[channel], name="tamis-host", daemon=True).start()
+        control.shutdown(socket.SHUT_WR)  # tells the worker that it is exiting
+        server.wait_until_closed()
+
+
+def _reset_signals() -> None:
+    """A forked pool's processes are ended by SIGTERM, and their crashes are not the host's."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.disable()
 
 
 def _load(settings: Settings, data: Any) -> Project:
@@ -117,7 +127,7 @@ class _Server:
     """The services share one set of resources, which is closed when the last of them leaves."""
 
     def __init__(self, project: Project, stacks: int) -> None:
-        self._project, self._watchdog, self._lock = project, _GilWatchdog(stacks), threading.Lock()
+        self._project, self._watchdog, self._lock = project, _GilWatchdog(stacks), threading.Condition()
         self._resources, self._services = _HostResources(project), 0
 
     def serve(self, channel: Channel) -> None:
@@ -132,7 +142,13 @@ class _Server:
                 if not self._services:
                     self._resources.close()
                     self._resources = _HostResources(self._project)
+                    self._lock.notify_all()
             channel.close()
+
+    def wait_until_closed(self) -> None:
+        """The thread that closes the resources is a daemon, which the exit would cut short."""
+        with self._lock:
+            self._lock.wait_for(lambda: not self._services, _GRACE_SECONDS)
 
     def _serve(self, channel: Channel) -> None:
         topology = plan(self._project, channel.receive())

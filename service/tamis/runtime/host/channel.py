@@ -7,7 +7,6 @@ import pickle
 import select
 import socket
 import struct
-import tempfile
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,14 +16,6 @@ from tamis.topology.graph import Topology
 _LENGTH = struct.Struct("Q")
 _MARKER = struct.Struct("QQ256p")
 """The rows and the step that are being run. It has the start of the memory to itself."""
-
-
-def shared_file() -> int:
-    """The descriptor of a nameless file, in memory where the system has such files."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("tamis")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
 
 
 def _converter(index: int) -> Converter:

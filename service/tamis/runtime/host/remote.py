@@ -14,14 +14,13 @@ from tamis.errors import RunError
 from tamis.functions.host import FunctionHost
 from tamis.functions.runner import Runner
 from tamis.observe.sampler import Sampler
-from tamis.runtime.host.channel import Channel, shared_file
+from tamis.runtime.host.channel import Channel
 from tamis.runtime.host.messages import Request, Response, attributes_of
-from tamis.runtime.host.process import HostProcess, HostSupervisor
+from tamis.runtime.host.process import HostProcess, HostSupervisor, shared_file
 from tamis.topology.graph import Topology
 
 log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.05
-_CLOSE_SECONDS = 3
 _SUSPECT_PARTS = 256
 
 
@@ -83,7 +82,7 @@ class RemoteHost(FunctionHost):
         """Wait a little for the host to close the resources."""
         with suppress(OSError):
             self._channel.connection.shutdown(socket.SHUT_WR)
-            self._channel.is_readable(_CLOSE_SECONDS)
+            self._process.wait_for_answer(self._channel.is_readable)
 
     def _connect(self) -> tuple[HostProcess, Channel]:
         process, (ours, theirs) = self._supervisor.process(), socket.socketpair()
