@@ -189,9 +189,7 @@ GROWING = {
     "a flat-map after a filter": lambda seen: [seen, step("flat-map", enlarge_all)],
     "a map after a flat-map": lambda seen: [seen, step("flat-map", once), step("map", enlarge)],
 }
-RUNS_TWICE = pytest.mark.xfail(strict=True, reason="only a source's first step can truncate for its fan-out")
 UNMEASURED = pytest.mark.xfail(strict=True, reason="objects that go on to a function are not measured")
-WHOLE_CHUNK = pytest.mark.xfail(strict=True, reason="only a source's first step can end a chunk early")
 
 
 def grow(steps, size):
@@ -217,7 +215,7 @@ def grow(steps, size):
         *((shape, 200_000) for shape in GROWING),
         ("a map alone", 900_000),
         pytest.param("a map before a filter", 900_000, marks=UNMEASURED),
-        pytest.param("a map after a filter", 900_000, marks=WHOLE_CHUNK),
+        ("a map after a filter", 900_000),
     ],
 )
 def test_records_that_turn_large_take_bounded_memory(shape, size):
@@ -232,8 +230,8 @@ def test_records_that_turn_large_take_bounded_memory(shape, size):
         "a map before a filter",
         "a map after a filter",
         "a flat-map",
-        pytest.param("a flat-map after a filter", marks=RUNS_TWICE),
-        pytest.param("a map after a flat-map", marks=RUNS_TWICE),
+        "a flat-map after a filter",
+        "a map after a flat-map",
     ],
 )
 def test_records_that_turn_large_make_no_function_run_twice(shape):

@@ -4,7 +4,7 @@ import logging
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tamis import codec
 from tamis.batch.inputs import Input, SourceBatch, SourceFormat
@@ -13,7 +13,7 @@ from tamis.connectors.reader import Reader
 from tamis.connectors.resume import RunProgress
 from tamis.connectors.rows import Rows
 from tamis.connectors.source import CommitPoint, Positions, Source
-from tamis.records import TopicPartition
+from tamis.records import Message, TopicPartition
 from tamis.retry import OutageBackoff, retry
 from tamis.state.watermarks import InputProgress
 from tamis.threads import JobThread
@@ -123,4 +123,4 @@ class ReaderSource(Source):
         """A row has no key and no headers, and its number is its offset."""
         count = len(payloads)
         records = codec.from_columns([None] * count, payloads, [()] * count, [time] * count, numbers)
-        return Chunk(self._split.tp, records, numbers[-1] + 1, 0)
+        return Chunk(self._split.tp, cast("Sequence[Message]", records), numbers[-1] + 1, 0)

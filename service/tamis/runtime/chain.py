@@ -19,6 +19,7 @@ from tamis.observe.observer import Observer
 from tamis.output import LazyColumn
 from tamis.records import Message
 from tamis.runtime.sink_encoder import SinkEncoder
+from tamis.runtime.unfinished import Unfinished, snapshot
 from tamis.steps.base import Stage
 from tamis.topology.graph import Topology
 
@@ -29,6 +30,8 @@ TRUNCATE_BYTES, TRUNCATE_SECONDS = 4 << 20, 3.0
 """A source's first chain leaves the other records for the next batch once it has made this much, or taken so long."""
 SPLIT_BYTES = 32 << 20
 """A later chain cannot, as earlier steps are done with those records. Past this it has the batch run in parts."""
+Counted = tuple[Counters, set[str]]
+"""What a chain has counted, and the steps that are now known to change keys."""
 
 
 @dataclass
@@ -47,7 +50,7 @@ class StepRunner:
         batch.step, batch.notes, batch.rekeyed = name, {}, []
         if self.observer:
             self.observer.before(stage, batch)
-        rows, failures, deletes = batch.rows, len(batch.failures), batch.deletes.copy()
+        rows, failures, deletes = batch.rows, batch.failures.copy(), batch.deletes.copy()
         if rows:
             started = time.perf_counter_ns()
             if name in batch.context.poisoned:
@@ -58,7 +61,8 @@ class StepRunner:
                 batch.ensure_encoded()
             counters[name, "ns"] += time.perf_counter_ns() - started
             deletes = [delete for delete in deletes if delete[0] in batch.span]  # it may have been truncated
-            failed = [failure.step == name for failure in batch.failures[failures:]]
+            earlier = sum(failure.row in batch.span for failure in failures)
+            failed = [failure.step == name for failure in batch.failures[earlier:]]
             count = bisect_left(rows, batch.span.stop) - failed.count(False)  # those could not be decoded
             out = len(batch) + len(batch.deletes) - len(deletes)
             counters[name, "in"] += count
@@ -101,6 +105,7 @@ class Chain:
     """Set if this is the first chain of that source's records."""
     sink: SinkEncoder | None
     """Set if the records go from here straight to that sink."""
+    unfinished: Unfinished = field(default_factory=Unfinished)
 
     @property
     def job(self) -> str | None:
@@ -108,18 +113,17 @@ class Chain:
         calls = any(stage.operator.traits.function is not None for stage in self.stages)
         return f"{self.source or ''}:{self.stages[0].name}" if calls else None
 
-    def run(self, batch: Batch, rekeying: Collection[str]) -> Work[tuple[Counters, set[str]]]:
-        """Gives what it has counted, and the steps that are now known to change keys.
-
-        If the batch `may_truncate`, its `span` says afterwards how far the chain has come.
-        """
+    def run(self, batch: Batch, rekeying: Collection[str]) -> Work[Counted]:
+        """If the batch `may_truncate`, its `span` says afterwards how far the chain has come."""
         steps = StepRunner(self.topology.service.tombstones, self.host.observer, set(rekeying))
         parts, size, start, step = [], 0, batch.span.start, self._chunk_size(batch)
         deadline = batch.context.clock.monotonic() + TRUNCATE_SECONDS
+        resumed = self.unfinished.resume(batch) if self.source else None
         while True:
-            span = range(start, min(start + step, batch.span.stop))
-            parts.append(chunk := batch.part(span))
-            yield from self._run_chunk(chunk, steps)
+            position, chunk = resumed or (0, batch.part(range(start, min(start + step, batch.span.stop))))
+            parts.append(chunk)
+            span = chunk.span
+            yield from self._run_chunk(chunk, steps, position)
             start, size = (
                 chunk.span.stop,
                 size + (0 if chunk.untouched else sum(map(len, filter(None, chunk.payloads or ())))),
@@ -154,16 +158,23 @@ class Chain:
         )
         return max(1, min(CHUNK_RECORDS, _CHUNK_BYTES * len(column) // (size + 1)))
 
-    def _run_chunk(self, chunk: Batch, steps: StepRunner) -> Work[None]:
-        dropped = self._admit(chunk, self.source) if self.source else []
-        for stage in self.stages:
+    def _run_chunk(self, chunk: Batch, steps: StepRunner, first: int) -> Work[None]:
+        """Take the chunk through the steps, from the one at position `first`."""
+        dropped = self._admit(chunk, self.source) if self.source and not first else []
+        for position, stage in enumerate(self.stages[first:], first):
             if chunk.context.on_step:
                 chunk.context.on_step(stage.name, chunk.span)
+            may_truncate = position and chunk.may_truncate and stage.operator.traits.function is not None
+            before = snapshot(chunk, chunk.span) if may_truncate else None
             yield from steps.run(stage, chunk, encodes=stage is self.stages[-1] and not self.sink)
-            chunk.may_truncate = False  # a later step comes after work on all of the chunk's records
+            if before is not None and chunk.span != before.span:
+                before.failures = describe_all(before.failures)
+                self.unfinished.keep(before, before.span[len(chunk.span) :], position)
+            if not position:
+                dropped = [delete for delete in dropped if delete[0] in chunk.span]
         if self.source:
             steps.counters[self.source, "in"] += len(chunk.span)
-            chunk.deletes[:0] = dropped = [delete for delete in dropped if delete[0] in chunk.span]
+            chunk.deletes[:0] = dropped
             steps.drop_tombstones(chunk, len(dropped), self.source)
         if self.sink:
             self.sink.encode_values(chunk)

@@ -57,9 +57,7 @@ class ErrorHandler:
                     f"{records.partitions[row]}:{records.messages[row].offset}",
                 )
                 if policy == "stop":
-                    # In a second run, a function that remembers what it has seen could drop these records.
-                    nodes = self.topology.steps.values()
-                    if self.divisible and all(node.operator.traits.function is None for node in nodes):
+                    if self.divisible:  # so that all before it is committed
                         raise SplitBatch
                     raise self.stop_error(records, Failure(row, step, error))
                 result.failure_counts.first.setdefault(first, origin)
