@@ -29,6 +29,7 @@ from benchmarks.processes import Failure
 BENCHMARKS = {
     "enrich": stateless.enrich,
     "filter": stateless.filter_events,
+    "watched": stateless.watched,
     "latency": latency.latency,
     "earthquakes": stateless.earthquakes,
     "dedupe": stateful.dedupe,

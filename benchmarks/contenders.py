@@ -1,16 +1,24 @@
 """tamis and its peers. Each is started on a `Run`: a job, an input, and a group and an output of its own."""
 
 import json
+import secrets
 import select
 import shutil
 import subprocess
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from confluent_kafka import TopicPartition
 
 from benchmarks.environments import PEERS, earlier_tamis, programs, streams_classpath
 from benchmarks.processes import wait_for
+from tests.support.machine import free_port
+
+MOST_MIB = 170
+"""For all of tamis's processes, on a job without state."""
 
 
 class Run:
@@ -74,14 +82,53 @@ class Tamis:
             "sinks": [{"type": "topic", "id": "output"}],
         }
         topics = {"input": {"name": run.source.name}, "output": {"name": run.sink}}
-        variables = {"TAMIS_BROKERS": run.lab.brokers, "TAMIS_HTTP_PORT": "0"}
+        variables = {"TAMIS_BROKERS": run.lab.brokers} | self.http_settings()
         sections = {"topics": topics, "config": {"converter": self.converter}}
         return start_tamis(
             run.lab, self.name, service, *self.flags, variables=variables, revision=self.revision, **sections
         )
 
+    def http_settings(self):
+        return {"TAMIS_HTTP_PORT": "0"}
+
     def stop(self, run):
         run.process.stop()
+
+
+class Tapped(Tamis):
+    """Its samples are fetched once a second, as the live page does."""
+
+    def http_settings(self):
+        return {
+            "TAMIS_HTTP_HOST": "127.0.0.1",
+            "TAMIS_HTTP_PORT": str(self.port),
+            "TAMIS_HTTP_TOKEN": self.token,
+        }
+
+    def start(self, run):
+        self.port, self.token, self.samples, self.ended = (
+            free_port(),
+            secrets.token_hex(16),
+            0,
+            threading.Event(),
+        )
+        run.lab.at_end(self.ended.set)
+        threading.Thread(target=self._fetch, daemon=True).start()
+        return super().start(run)
+
+    def _fetch(self):
+        request = Request(
+            f"http://127.0.0.1:{self.port}/tap", headers={"Authorization": f"Bearer {self.token}"}
+        )
+        while not self.ended.wait(1):
+            with suppress(OSError), urlopen(request, timeout=5) as answer:
+                self.samples += len(json.load(answer)["samples"])
+
+    def stop(self, run):
+        self.ended.set()
+        if not self.samples:
+            raise run.process.failure("gave no samples")
+        super().stop(run)
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import sys
 
 from benchmarks.checks import check
-from benchmarks.contenders import ENRICH, LOOP, TAMIS, Run, Tamis, uses
+from benchmarks.contenders import ENRICH, LOOP, MOST_MIB, TAMIS, Run, Tamis, uses
 from benchmarks.inputs import Input, events
 from benchmarks.processes import Failure, finish
 from benchmarks.race import race, rates, ratio
@@ -24,6 +24,7 @@ CASES = {
     "10% dead letters": {"broken": 0.1},
     "100% dead letters": {"broken": 1.0, "reserve": 100_000},
 }
+LEVEL_WITH_THE_LOOP = ("Batches of one record", "10 KB records", "900 KB records", "10% dead letters")
 
 
 def cliffs(lab):
@@ -42,9 +43,11 @@ def cliffs(lab):
         if {TAMIS.name, LOOP.name} <= results.keys():
             ours, loop = results[TAMIS.name], results[LOOP.name]
             table.row(name, rates(ours)[0], ratio(ours, loop), ours["mib"], loop["mib"])
+            if name in LEVEL_WITH_THE_LOOP:
+                table.at_least(f"{name} ÷ the loop", ratio(ours, loop), 1)
     few, many = table.raw["ten times the input"] = [_whole_run(lab, count) for count in (300_000, 3_000_000)]
     table.at_most("CPU time for ten times the input, ratio", many["cpu"] / few["cpu"], 10)
-    table.at_most("Peak MiB on that input", many["mib"], 120)
+    table.at_most("Peak MiB on that input", many["mib"], MOST_MIB)
     return table
 
 

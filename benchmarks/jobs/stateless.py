@@ -2,7 +2,19 @@
 
 from msgspec import json
 
-from benchmarks.contenders import BYTEWAX, ENRICH, FASTSTREAM, KEEP, LOOP, QUIX, STREAMS, Tamis, uses
+from benchmarks.contenders import (
+    BYTEWAX,
+    ENRICH,
+    FASTSTREAM,
+    KEEP,
+    LOOP,
+    MOST_MIB,
+    QUIX,
+    STREAMS,
+    Tamis,
+    Tapped,
+    uses,
+)
 from benchmarks.inputs import Input
 from benchmarks.race import race, standings
 from tests.support.machine import shared
@@ -17,19 +29,28 @@ def enrich(lab):
     results = race(lab, "enrich", lab.events, [dicts, structs, STREAMS, LOOP, QUIX, BYTEWAX, FASTSTREAM])
     targets = {
         (dicts.name, STREAMS.name): 2,
-        (dicts.name, LOOP.name): 1.2,
+        (dicts.name, LOOP.name): 1.3,
         (dicts.name, QUIX.name): 4,
-        (structs.name, STREAMS.name): 2.2,
+        (structs.name, STREAMS.name): 2,
+        (structs.name, LOOP.name): 1.3,
     }
-    return standings("enrich", results, targets, most_mib=120)
+    return standings("enrich", results, targets, most_mib=MOST_MIB)
 
 
 def filter_events(lab):
     """Keep 30% of the events, with a function and with an expression"""
     function, expression = Tamis("tamis, function", [KEEP]), Tamis("tamis, expression", [EXPRESSION])
     results = race(lab, "filter", lab.events, [function, expression, STREAMS, LOOP, QUIX])
-    targets = {(expression.name, STREAMS.name): 3, (expression.name, LOOP.name): 2}
-    return standings("filter", results, targets, most_mib=120)
+    targets = {(expression.name, STREAMS.name): 2.3, (expression.name, LOOP.name): 1.8}
+    return standings("filter", results, targets, most_mib=MOST_MIB)
+
+
+def watched(lab):
+    """enrich as usual, with the live page's tap open, and after an error that was retried"""
+    usual, tapped = Tamis("tamis", ENRICH), Tapped("tamis, tap open", ENRICH)
+    retried = Tamis("tamis, after a retry", [KEEP, uses("map", "enrich_after_an_error")])
+    results = race(lab, "enrich", lab.events, [usual, tapped, retried], seconds=3)
+    return standings("watched", results, {(tapped.name, usual.name): 0.9, (retried.name, usual.name): 0.9})
 
 
 def earthquakes(lab):

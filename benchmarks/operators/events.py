@@ -19,6 +19,18 @@ def enrich(event: dict) -> dict:
     return event
 
 
+_errors = [ConnectionError()]
+
+
+@tamis.map
+def enrich_after_an_error(event: dict) -> dict:
+    if _errors:
+        raise _errors.pop()
+    event["speed"] = "fast" if event["response_time"] < 100 else "normal"
+    event["market"] = event["country"].upper()
+    return event
+
+
 class Event(msgspec.Struct):
     event_id: str
     user_id: str

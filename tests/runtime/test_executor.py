@@ -246,13 +246,13 @@ def test_a_slow_chain_leaves_its_other_chunks_for_the_next_batch():
 
     def slow(n: int) -> int:
         calls.append(n)
-        service.clock.advance(chain.TRUNCATE_SECONDS / 400)
+        service.clock.advance(chain.TRUNCATE_SECONDS / 1600)
         return n
 
     with Offline([step("filter", lambda n: True), step("map", slow)]) as service:
-        outcome = service.send(range(2000), batch_context=BatchContext(True, service.clock))
-    assert outcome.result.consumed == 512
-    assert outcome.values == calls == list(range(512))
+        outcome = service.send(range(5000), batch_context=BatchContext(True, service.clock))
+    assert outcome.result.consumed == 2048
+    assert outcome.values == calls == list(range(2048))
 
 
 def tamis_calls(service, records):

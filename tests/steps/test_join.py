@@ -142,6 +142,7 @@ def test_nothing_depends_on_the_batch_size(rows, records, how, kind, cache, tomb
             for start in range(0, len(records), size):
                 outcome.add(service.send(records[start : start + size]))
         counts = {name: count for name, count in outcome.result.counters.items() if count and name[1] != "ns"}
+        counts |= {name: 1 for name in counts if name[1].startswith("had ")}  # flags, which each batch sets
         results.append((outcome.raw, outcome.errors, counts))
     assert results[0] == results[1] == results[2]
 

@@ -95,9 +95,12 @@ def dead_letter(
         ):
             payload, form = BYTES.encode(value), "text" if isinstance(value, str) else "bytes"
     key = old.key
-    message = PlainMessage(
-        None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
-    )
+    if type(old) is PlainMessage and type(key) is bytes and old.value == payload:
+        message = old
+    else:
+        message = PlainMessage(
+            None if key is None else bytes(key), payload, old.headers, old.timestamp, old.offset
+        )
     return DeadLetter(
         message,
         records.partitions[row],
@@ -115,6 +118,9 @@ def dead_letter(
 
 def _clear_tracebacks(error: BaseException) -> None:
     """Break the reference cycles between the batch and the frames of this error, or of one behind it."""
+    error.__traceback__ = None
+    if error.__cause__ is None and error.__context__ is None and not isinstance(error, BaseExceptionGroup):
+        return
     errors: list[BaseException | None] = [error]
     seen = set()
     while errors:
@@ -127,8 +133,13 @@ def _clear_tracebacks(error: BaseException) -> None:
 
 def describe_all(failures: Sequence[Failure]) -> list[Failure]:
     """The failures with `DescribedError`s. Several may share one error, so tracebacks are cleared last."""
-    found = [Failure(row, step, described(error)) for row, step, error in failures]
-    for failure in failures:
-        if not isinstance(failure.error, DescribedError):
-            _clear_tracebacks(failure.error)
+    found, shared = list(failures), dict[tuple[str, ...], DescribedError]()
+    new = [index for index, failure in enumerate(found) if type(failure.error) is not DescribedError]
+    for index in new:
+        row, step, error = failures[index]
+        if (texts := (cause_of(error), error_text(error), raised_at(error))) not in shared:
+            shared[texts] = DescribedError(*texts)
+        found[index] = Failure(row, step, shared[texts])
+    for index in new:
+        _clear_tracebacks(failures[index].error)
     return found

@@ -48,7 +48,7 @@ class Caller:
     ) -> Work[list[Any]]:
         """One result for each record that is left in the batch."""
         results, errors = yield from self._try_all(batch, arguments, finish)
-        if errors or self._outage:
+        if self._outage or any(isinstance(error, self.retried) for error in errors.values()):
             self._outage.observe(batch, errors, self.retried)
         batch.fail(errors)
         for index in sorted(errors, reverse=True):

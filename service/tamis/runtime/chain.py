@@ -23,9 +23,11 @@ from tamis.runtime.unfinished import Unfinished, snapshot
 from tamis.steps.base import Stage
 from tamis.topology.graph import Topology
 
-CHUNK_RECORDS = 256
+CHUNK_RECORDS = 1024
 """So many records go through all the steps before the next are touched. They stay in the processor's cache."""
-_CHUNK_BYTES = 256 << 10
+_UNTRUNCATED_CHUNK_RECORDS = 256
+"""Where no step can end a chunk early, only its size bounds what a map makes of it."""
+_CHUNK_BYTES = 1 << 20
 TRUNCATE_BYTES, TRUNCATE_SECONDS = 4 << 20, 3.0
 """A source's first chain leaves the other records for the next batch once it has made this much, or taken so long."""
 SPLIT_BYTES = 32 << 20
@@ -156,7 +158,8 @@ class Chain:
             if isinstance(column, LazyColumn)
             else sum(map(len, filter(None, column)))
         )
-        return max(1, min(CHUNK_RECORDS, _CHUNK_BYTES * len(column) // (size + 1)))
+        most = CHUNK_RECORDS if batch.may_truncate else _UNTRUNCATED_CHUNK_RECORDS
+        return max(1, min(most, _CHUNK_BYTES * len(column) // (size + 1)))
 
     def _run_chunk(self, chunk: Batch, steps: StepRunner, first: int) -> Work[None]:
         """Take the chunk through the steps, from the one at position `first`."""

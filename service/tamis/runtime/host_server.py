@@ -24,7 +24,7 @@ from tamis.errors import ConfigError, TamisError
 from tamis.observe.sampler import Sampler
 from tamis.runtime.executor import Executor
 from tamis.runtime.host.channel import Channel
-from tamis.runtime.host.messages import Request, Response, attributes_of
+from tamis.runtime.host.messages import Request, Response, attributes_of, set_attributes
 from tamis.runtime.resources import Resources
 from tamis.runtime.tuning import tune_interpreter
 from tamis.settings import Settings, environment
@@ -174,7 +174,7 @@ class _Server:
     def _run(self, executor: Executor, channel: Channel, request: Request, sampler: Sampler) -> Response:
         context = BatchContext(request.divisible, poisoned=request.poisoned, on_step=channel.mark)
         batch, job = Batch.__new__(Batch), executor.host.jobs[request.job]
-        vars(batch).update(request.batch, context=context)
+        set_attributes(batch, request.batch | {"context": context})
 
         def on_tick() -> None:
             self._watchdog.renew()

@@ -63,8 +63,8 @@ def _output(letters: Sequence[DeadLetter], topic: str, now_ms: int) -> Output:
 
     They carry the time of writing, so that retention does not delete an old record's dead letter early.
     """
-    keys, values = [each.message.key for each in letters], [each.message.value for each in letters]
-    times, lanes = [now_ms] * len(letters), [each.tp.partition for each in letters]
+    keys, values = [letter.message.key for letter in letters], [letter.message.value for letter in letters]
+    times, lanes = [now_ms] * len(letters), [letter.tp.partition for letter in letters]
     return Output(topic, keys, values, list(map(_headers, letters)), times, lanes)
 
 
@@ -73,7 +73,7 @@ def as_output(letters: Sequence[DeadLetter], topic: TopicInfo, now_ms: int) -> O
     if unfit := topic.misfits(output):
         limit = topic.max_record_bytes
         output = _output(
-            [_shortened(each, limit) if i in unfit else each for i, each in enumerate(letters)],
+            [_shortened(letter, limit) if i in unfit else letter for i, letter in enumerate(letters)],
             topic.name,
             now_ms,
         )

@@ -1,5 +1,6 @@
 """The channel between one service and the function host: messages in shared memory, and a socket to announce them."""
 
+import copyreg
 import io
 import mmap
 import os
@@ -50,8 +51,10 @@ class Channel:
         """With `out_of_band`, the other end reads the buffers of encoded records in place."""
         buffers: list[pickle.PickleBuffer] = []
         pickled = _Pieces()
-        pickler = _Pickler(pickled, 5, buffer_callback=buffers.append if out_of_band else None)
-        pickler.converters = self.converters
+        pickler = pickle.Pickler(pickled, 5, buffer_callback=buffers.append if out_of_band else None)
+        pickler.dispatch_table = copyreg.dispatch_table | dict.fromkeys(
+            map(type, filter(None, self.converters)), self._numbered
+        )
         pickler.dump(message)
         raw = [buffer.raw() for buffer in buffers]
         sizes = [sum(map(len, pickled)), *map(len, raw)]
@@ -98,6 +101,9 @@ class Channel:
         self.connection.close()
         os.close(self.memory)
 
+    def _numbered(self, converter: Any) -> Any:
+        return _converter, (self.converters.index(converter),)
+
     def _reserve(self, size: int) -> None:
         """The file only grows. Pages that are never written take no memory."""
         if size > len(self._view):
@@ -110,15 +116,6 @@ class _Pieces(list[Any]):
     """What a pickler writes, not joined, so that a large value is copied once."""
 
     write = list.append
-
-
-class _Pickler(pickle.Pickler):
-    converters: Sequence[Converter | None]
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, Converter):
-            return _converter, (self.converters.index(value),)
-        return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tamis.batch.batch import Batch
+from tamis.batch.batch import Batch, Failure
 from tamis.observe.sampler import Sample
 
 
@@ -29,4 +29,9 @@ class Response(NamedTuple):
 def attributes_of(batch: Batch, *left_out: str) -> dict[str, Any]:
     """What the other process needs to have the same batch."""
     batch.release()
-    return {name: value for name, value in vars(batch).items() if name not in left_out}
+    attributes = {name: value for name, value in vars(batch).items() if name not in left_out}
+    return attributes | {"failures": list(map(tuple, batch.failures))}  # plain tuples pickle faster
+
+
+def set_attributes(batch: Batch, attributes: dict[str, Any]) -> None:
+    vars(batch).update(attributes, failures=list(map(Failure._make, attributes["failures"])))

@@ -15,7 +15,7 @@ from tamis.functions.host import FunctionHost
 from tamis.functions.runner import Runner
 from tamis.observe.sampler import Sampler
 from tamis.runtime.host.channel import Channel
-from tamis.runtime.host.messages import Request, Response, attributes_of
+from tamis.runtime.host.messages import Request, Response, attributes_of, set_attributes
 from tamis.runtime.host.process import HostProcess, HostSupervisor, shared_file
 from tamis.topology.graph import Topology
 
@@ -118,7 +118,7 @@ class RemoteHost(FunctionHost):
                 how = crash.error.args[1].partition("\n")[0].partition(": ")[2]
                 log.warning("service %s: %s; starting another", self._topology.name, how)
                 raise
-        vars(batch).update(response.batch)
+        set_attributes(batch, response.batch)
         batch.context.excused += response.excused
         if watched:
             self.observer.extend(response.samples)
