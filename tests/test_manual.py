@@ -48,3 +48,12 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
                     f"{page.name}: #{heading}"
                 )
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_every_source_file_that_the_tour_names_exists():
+    text = (DOCS / "contributing.md").read_text()
+    paths = re.findall(r"(?<=[` ])\w[\w/]*(?:\.py|/)(?=[` ])", text)
+    assert len(paths) > 50
+    for path in paths:
+        base = ROOT if path.startswith(("tests/", "service/")) else ROOT / "service/tamis"
+        assert (base / path).exists(), f"contributing.md names {path}"
