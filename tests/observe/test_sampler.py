@@ -105,7 +105,9 @@ def unwritable(value: dict) -> dict:
 
 def outcome(work):
     counts = {key: count for key, count in work.counters.items() if key[1] != "ns" and count}
-    return counts, work.dead_letters, [each.output for each in work.sink_batches], work.failure_counts
+    outputs = [records.output for records in work.sink_batches]
+    written = [[*zip(out.keys, out.values, out.headers, out.timestamps, out.lanes)] for out in outputs]
+    return counts, work.dead_letters, written, work.failure_counts
 
 
 @settings(max_examples=40)

@@ -9,12 +9,14 @@ import pytest
 import tamis
 from tamis.connectors.memory import MemorySource
 from tamis.errors import RunError, Unavailable, Unreadable
+from tamis.kafka import decoding
+from tamis.kafka.batches import Decompressor
 from tamis.records import PlainMessage
 from tamis.runtime.commit_strategies import CommitStrategy
 from tamis.runtime.poll_loop import BATCH_DEADLINE, COMMIT_DEADLINE, POLL_SECONDS, STALL_SECONDS, PollLoop
 from tests.support.memory_broker import MemorySession
 from tests.support.offline import NOW, Offline
-from tests.support.topics import fetched, numbers, record_batches
+from tests.support.topics import numbers, record_batches
 from tests.support.worker import FIRST, SECOND, memory_worker, simulation
 
 COUNT = {"operator": "aggregate", "name": "count", "values": {"n": "count()"}}
@@ -131,10 +133,10 @@ async def test_all_before_a_malformed_record_batch_is_committed_and_the_worker_s
     batches = [record_batches(written[start : start + 10], 1000)[0] for start in range(0, 50, 10)]
     batches[3][61] += 2  # the length of its first record
     struct.pack_into(">I", batches[3], 17, google_crc32c.value(bytes(batches[3][21:])))
-    responses, poll = [fetched(FIRST, batches)], MemorySession.poll
+    chunks = decoding.chunks(FIRST, 0, memoryview(b"".join(batches)), [], Decompressor())
 
     async def poll_malformed(session, timeout):
-        return responses.pop() if responses else await poll(session, timeout)
+        return [next(chunks)]
 
     monkeypatch.setattr(MemorySession, "poll", poll_malformed)
     await worker.start()

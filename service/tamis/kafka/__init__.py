@@ -1,4 +1,4 @@
-"""The `Broker` implementation for Apache Kafka 2.5 and later, on aiokafka's protocol and record codecs."""
+"""The `Broker` implementation for Apache Kafka 2.5 and later, on aiokafka's protocol types."""
 
 from tamis.kafka.broker import KafkaBroker
 

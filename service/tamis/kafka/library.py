@@ -1,7 +1,7 @@
 """All of tamis's imports from aiokafka. Most are undocumented, so its minor version is pinned.
 
 Its consumer and producer are not used: they cannot fence a zombie by the group's generation, their calls have
-no deadlines, and they cost more per record than the rest of tamis.
+no deadlines, and they make an object of every record.
 """
 
 from aiokafka.codec import snappy_decode, snappy_encode

@@ -51,6 +51,7 @@ class PollLoop:
         self._processed, self._committed_offsets = dict(source.positions), dict(source.positions)
         self._context = BatchContext()
         self._stopping = False
+        self._unreadable: Unreadable | None = None
         self._timers_done = not processor.is_stateful
         self._last_poll = self._last_progress = self._clock.monotonic()
         self._paused_since: float | None = None
@@ -90,17 +91,14 @@ class PollLoop:
     async def _process(self) -> None:
         self._last_progress = self._clock.monotonic()
         while not self._stopping:
+            if self._unreadable and not self._queues:  # only now, so that all before it is committed
+                raise self._unreadable
             await self._poll()
             if not (self._queues or self.has_uncommitted_work or any(self._lag().values())):
                 self._last_progress = self._clock.monotonic()
-            try:
-                chunks, is_probe = self._queues.next_batch(self._sizer.records)
-                if chunks or self._processor.is_stateful:
-                    await self._run_batch(chunks, is_probe)
-            except Unreadable:
-                if self._sizer.records == 1:
-                    raise
-                self._sizer.reset()  # so that all before it is committed
+            chunks, is_probe = self._queues.next_batch(self._sizer.records)
+            if chunks or self._processor.is_stateful:
+                await self._run_batch(chunks, is_probe)
             if self._source.exhausted and not self._processor.has_expired_keys:
                 return
 
@@ -109,8 +107,11 @@ class PollLoop:
         wait = (
             0 if self._processor.has_expired_keys else min(POLL_SECONDS, self._queues.seconds_until_batch())
         )
-        if self._wants_records():
-            self._queues.add(await self._source.poll(wait))
+        if not self._unreadable and self._wants_records():
+            try:
+                self._queues.add(await self._source.poll(wait))
+            except Unreadable as error:
+                self._unreadable = error
             self._last_poll = self._clock.monotonic()
         elif wait:
             await self._clock.wait(wait)
