@@ -56,9 +56,9 @@ lock: setup ## Write the lock files from pyproject.toml; ARGS=--upgrade takes ne
 	$(COMPILE) $(ARGS) pyproject.toml --extra all -o requirements.lock
 	$(COMPILE) $(ARGS) --group dev --constraints requirements.lock --no-annotate -o requirements-dev.lock
 
-clean: ## Remove .venv, the compiled codec and the caches
+clean: ## Remove .venv, the compiled modules and the caches
 	rm -rf .venv .cache .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache build dist service/*.egg-info \
-	  service/tamis/*.so
+	  service/tamis/*.so service/tamis/*/*.so
 
 # An environment that works is kept, unless PYTHON names another interpreter than the one that made it.
 IDENTITY := -c 'import sys; print(sys.version, sys.base_prefix)'
@@ -72,8 +72,9 @@ IDENTITY := -c 'import sys; print(sys.version, sys.base_prefix)'
 	    'Name one, as in: make $(MAKECMDGOALS) PYTHON=python3.12' >&2; exit 1; }; \
 	$(PYTHON) -m venv --clear .venv
 
-# The install compiles the codec, if it finds a C compiler and Python's headers.
-.venv/has-tamis: .venv/pyvenv.cfg requirements.lock pyproject.toml setup.py service/tamis/codec.py
+# The install compiles the modules that setup.py lists, if it finds a C compiler and Python's headers.
+COMPILED := $(shell grep -so 'service/tamis/[a-z_/]*\.py' setup.py)
+.venv/has-tamis: .venv/pyvenv.cfg requirements.lock pyproject.toml setup.py $(COMPILED)
 	@echo 'Installing tamis and its libraries in .venv' >&2
 	@$(PIP) -r requirements.lock -e .
 	@touch $@

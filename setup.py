@@ -1,4 +1,4 @@
-"""Compiles the record codec. Without a C compiler the build goes on, and the same source runs uncompiled."""
+"""Compiles `MODULES`. Without a C compiler the build goes on, and the same source runs uncompiled."""
 
 import copy
 import os
@@ -8,21 +8,28 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-SOURCE = "service/tamis/codec.py"
+# The Makefile and benchmarks/environments.py read these paths from this file.
+MODULES = {
+    "tamis.codec": "service/tamis/codec.py",
+    "tamis.scans": "service/tamis/scans.py",
+    "tamis.functions.copying": "service/tamis/functions/copying.py",
+}
 
 
-class BuildCodec(build_ext):
+class BuildModules(build_ext):
     def run(self):
         # If the compiler fails, what an earlier build left must not be installed.
-        Path(self.get_ext_fullpath("tamis.codec")).unlink(missing_ok=True)
+        for name in MODULES:
+            Path(self.get_ext_fullpath(name)).unlink(missing_ok=True)
         super().run()
 
     def build_extension(self, extension):
         from Cython.Build import cythonize
 
         Path(self.get_ext_fullpath(extension.name)).unlink(missing_ok=True)
-        source = Path(SOURCE).read_bytes()
-        stamped = Path(self.build_temp, "codec.py")
+        path = Path(MODULES[extension.name])
+        source = path.read_bytes()
+        stamped = Path(self.build_temp, path.name)
         stamped.parent.mkdir(parents=True, exist_ok=True)
         stamped.write_bytes(
             source.replace(b"_COMPILED_FROM = None", b"_COMPILED_FROM = %d" % zlib.crc32(source))
@@ -34,4 +41,7 @@ class BuildCodec(build_ext):
         super().build_extension(extension)
 
 
-setup(ext_modules=[Extension("tamis.codec", [SOURCE], optional=True)], cmdclass={"build_ext": BuildCodec})
+setup(
+    ext_modules=[Extension(name, [path], optional=True) for name, path in MODULES.items()],
+    cmdclass={"build_ext": BuildModules},
+)

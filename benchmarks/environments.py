@@ -36,12 +36,13 @@ def interpreter():
 
 @functools.cache
 def programs(name):
-    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe or codec updates it."""
+    """The bin/ folder of the environment `tamis`, `loops` or `frameworks`. A changed recipe or module updates it."""
     recipe = ROOT / "pyproject.toml" if name == "tamis" else PEERS / f"{name}.txt"
     wanted = ["-e", f"{ROOT}[postgres]"] if name == "tamis" else ["-r", recipe]
     folder = HOME / name
     stamp = folder / "installed"
-    compiled = [ROOT / "setup.py", ROOT / "service/tamis/codec.py"] if name == "tamis" else []
+    sources = re.findall(r"service/tamis/[a-z_/]*\.py", (ROOT / "setup.py").read_text())
+    compiled = [ROOT / path for path in ["setup.py", *sources]] if name == "tamis" else []
     texts = "".join(path.read_text() for path in [recipe, *compiled])
     digest = hashlib.sha256(f"{interpreter()}{ROOT}{texts}".encode()).hexdigest()
     with folder.with_suffix(".lock").open("w") as lock:

@@ -13,15 +13,14 @@ A caller's numbers and columns pass through `_integer`, `_integers` and `_values
 from __future__ import annotations
 
 import pickle
-import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, SupportsIndex
 
 import cython
 from google_crc32c import value as crc32c
 
+from tamis.compiled import prefer_changed_source
 from tamis.records import PlainMessage
 
 if cython.compiled:
@@ -894,13 +893,5 @@ def complete_length(data: Any) -> tuple[int, int]:
     return cursor.at, offset
 
 
-def _prefer_changed_source() -> None:
-    """Python imports a compiled module ahead of its source. After an edit or a pull, run the source in its place."""
-    path = Path(__file__).with_name("codec.py")
-    source = path.read_bytes() if path.is_file() else b""
-    if source and zlib.crc32(source) != _COMPILED_FROM:
-        exec(compile(source, path, "exec"), globals())
-
-
 if _COMPILED_FROM is not None:
-    _prefer_changed_source()
+    prefer_changed_source(globals())

@@ -6,6 +6,7 @@ from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tamis import scans
 from tamis.batch.columns import field, has_null, take
 from tamis.batch.record_batch import RecordBatch
 from tamis.batch.signals import BatchContext
@@ -230,7 +231,7 @@ class Batch:
         self.notes["dropped"] = len(groups) - len(set(indexes))
         self._payloads = self._values = None
         self._select(take(self.rows, indexes), lambda column: take(column, indexes))
-        if not set(map(type, elements)) <= {bytes}:
+        if not scans.types_of(elements) <= {bytes}:
             self.messages = [
                 old if isinstance(new, bytes) else _made_by_step(new)
                 for old, new in zip(self.messages, elements)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tamis import scans
 from tamis.errors import RecordError
 from tamis.formats import json
 from tamis.formats.shapes import Shape
@@ -70,7 +71,7 @@ class Json(Converter):
         return list(map(self.shape.read, values)) if self.shape else values
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:
-        if self.shape or _BYTES & set(map(type, values)):
+        if self.shape or _BYTES & scans.types_of(values):
             return super().encode_all(values)
         return json.encode_all(values)
 
@@ -187,14 +188,14 @@ class Kept(Converter):
         return b"\0" + value if type(value) in _BYTES else json.encode(value)
 
     def encode_all(self, values: Sequence[Any]) -> list[bytes]:
-        return super().encode_all(values) if _BYTES & set(map(type, values)) else json.encode_all(values)
+        return super().encode_all(values) if _BYTES & scans.types_of(values) else json.encode_all(values)
 
     def takes_as_is(self, other: Converter) -> bool:
         return other == self or JSON.takes_as_is(other)
 
     def reader_of(self, payloads: Sequence[bytes | None]) -> Converter:
         """Plain JSON has faster ways out."""
-        return self if min(filter(None, payloads), default=b"").startswith(b"\0") else JSON
+        return self if scans.any_starts_with_nul(payloads) else JSON
 
 
 JSON, TEXT, BYTES, KEY, KEPT = Json(), Text(), Bytes(), Key(), Kept()

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from itertools import accumulate, repeat
 from typing import Any, Self
 
 import msgspec
 import pydantic
 import pydantic_core
 
+from tamis import scans
 from tamis.errors import RecordError
 from tamis.formats import scientific, unwritable
 from tamis.formats.json_size import FEW_VALUES_BYTES, MAX_VALUES, has_too_many_values
@@ -39,7 +39,7 @@ class ExactFloat(float):
         return type(self), (self.text,)
 
 
-def number(text: str) -> float:
+def _number(text: str) -> float:
     """The float for a JSON number's text: an `ExactFloat` where a plain one would change its value."""
     value = float(text)
     if len(text) < 16 and 1e-300 < abs(value) < 1e300:  # a double holds any 15 digits
@@ -49,6 +49,9 @@ def number(text: str) -> float:
     except InvalidOperation:  # an exponent of 19 digits or more
         same = False
     return value if same else ExactFloat(text)
+
+
+number = scans.with_short_decimals(_number)
 
 
 def _with_numbers(written: Any, held: Any) -> Any:
@@ -126,8 +129,6 @@ _decode = msgspec.json.Decoder(float_hook=number).decode
 encode_unchecked = msgspec.json.Encoder(enc_hook=_as_builtin, decimal_format="number").encode
 _pack = msgspec.msgpack.Encoder(enc_hook=_finite_stand_in).encode
 _PACKED_NON_FINITE = re.compile(rb"\xcb[\x7f\xff][\xf0-\xff]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _KINDS: dict[type, str] = {
     dict: "an object",
     list: "an array",
@@ -144,37 +145,18 @@ REFUSALS = (RecordError, *_ENCODE_ERRORS)
 """What `encode_unchecked` and `check_written` raise."""
 
 
-def is_too_deep(payload: bytes) -> bool:
-    if len(payload) <= MAX_DEPTH or (payload.find(b"{", 1) < 0 and payload.find(b"[", 1) < 0):
-        return False
-    if _openings(payload) <= MAX_DEPTH:
-        return False
-    marks = payload.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
-    changes = memoryview(outside_strings.translate(_DEPTH_CHANGE)).cast("b")
-    return max(accumulate(changes), default=0) > MAX_DEPTH
-
-
-def _openings(payload: bytes) -> int:
-    """The opening brackets, in strings too. `count` looks at each byte; `replace` searches many times as fast."""
-    if len(payload) < 1000:
-        return payload.count(b"[") + payload.count(b"{")
-    return 2 * len(payload) - len(payload.replace(b"[", b"")) - len(payload.replace(b"{", b""))
-
-
 def check_limits(payload: bytes) -> None:
     """Raises RecordError for JSON that has too many values or is nested too deeply."""
     if len(payload) > FEW_VALUES_BYTES and has_too_many_values(payload):
         raise RecordError(f"the JSON has more than the limit of {MAX_VALUES:,} values")
-    if is_too_deep(payload):
+    if scans.is_deeper(payload, MAX_DEPTH):
         raise RecordError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
 
 
 def _check_all_limits(payloads: Sequence[bytes]) -> None:
     """For payloads that are parsed anyway."""
-    if max(map(len, payloads), default=0) > SHALLOW_BYTES:
-        for payload in payloads:
-            check_limits(payload)
+    for payload in scans.suspects(payloads, MAX_DEPTH, FEW_VALUES_BYTES):
+        check_limits(payload)
 
 
 def decode(payload: bytes) -> Any:
@@ -212,7 +194,7 @@ def check_written(payload: bytes, value: Any) -> None:
     """For what `encode_unchecked` made of the value. It passes all that is short and has no `null` in it."""
     if len(payload) > SHALLOW_BYTES:
         check_limits(payload)
-    if payload.find(b"null") >= 0 and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
+    if scans.has_null(payload) and _may_hold_non_finite(value) and (path := _find_non_finite(value, "$")):
         raise RecordError(f"{path} {scientific.NOT_FINITE}")
 
 
@@ -220,7 +202,7 @@ def encode_all(values: Sequence[Any]) -> list[bytes]:
     """What `encode` gives for each. If any is faulty this raises some Exception: ask `encode` which."""
     payloads = list(map(encode_unchecked, values))
     _check_all_limits(payloads)
-    if max(map(bytes.find, payloads, repeat(b"null")), default=-1) >= 0 and _may_hold_non_finite(values):
+    if any(map(scans.has_null, payloads)) and _may_hold_non_finite(values):
         return list(map(encode, values))
     return payloads
 

@@ -2,34 +2,31 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import filterfalse
 from typing import Any, TypedDict
 
 import msgspec
 
+from tamis import scans
 from tamis.errors import RecordError
-from tamis.formats.json import SHALLOW_BYTES, decode, encode_unchecked, is_too_deep, number
-from tamis.formats.json_size import FEW_VALUES_BYTES, has_too_many_values
+from tamis.formats.json import MAX_DEPTH, SHALLOW_BYTES, check_limits, decode, encode_unchecked, number
+from tamis.formats.json_size import FEW_VALUES_BYTES
 
-_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAX_DIGITS = 4299  # Python reads no longer integer
-_ZEROS = b"0" * _MAX_DIGITS
 _decode_rounding = msgspec.json.Decoder().decode
 
 
 def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
     """Whether a bare decoder may be trusted with these: none is nested too deeply or has too many values. A decoder
     that is `skipping` fields checks less of them, so all must be UTF-8 too, with no integer that is too long."""
-    if (longest := max(map(len, payloads), default=0)) > SHALLOW_BYTES:
-        if longest > FEW_VALUES_BYTES and any(map(has_too_many_values, payloads)):
-            return False
-        for payload in payloads:
-            if is_too_deep(payload) or (skipping and _has_long_integer(payload)):
-                return False
     try:
-        for payload in filterfalse(bytes.isascii, payloads) if skipping else ():
-            payload.decode()
-    except UnicodeDecodeError:
+        for payload in scans.suspects(payloads, MAX_DEPTH, FEW_VALUES_BYTES, _MAX_DIGITS if skipping else 0):
+            if len(payload) > SHALLOW_BYTES:
+                check_limits(payload)
+                if skipping and scans.has_digit_run(payload, _MAX_DIGITS):
+                    decode(payload)  # the digits may be in a string
+            if skipping:
+                payload.decode()
+    except (RecordError, UnicodeDecodeError):
         return False
     return True
 
@@ -43,18 +40,6 @@ def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
         payload if payload is None or is_shallow([payload], skipping=skipping) else b""
         for payload in payloads
     ]
-
-
-def _has_long_integer(payload: bytes) -> bool:
-    """A run of `_MAX_DIGITS` has at least 42 of every hundredth byte in it, so most payloads need no scan."""
-    if len(payload) < _MAX_DIGITS or _ZEROS[:42] not in payload[::100].translate(_AS_ZEROS):
-        return False
-    try:
-        if _ZEROS in payload.translate(_AS_ZEROS):
-            decode(payload)  # the digits may be in a string
-    except RecordError:
-        return True
-    return False
 
 
 def decode_parts(

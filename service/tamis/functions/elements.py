@@ -18,6 +18,7 @@ from tamis.functions.caller import Caller
 from tamis.functions.copying import own_copy
 from tamis.functions.views import Typed
 from tamis.records import TOMBSTONE, Message, PlainMessage, Record
+from tamis.scans import extends_object, has_null
 
 NO_RESULT = (
     "the function returned None; return a value, or tamis.TOMBSTONE for a delete, or use filter_map to drop"
@@ -42,6 +43,7 @@ class Elements:
         self._texts: Sequence[bytes] = self._typed.texts(batch) if self._typed else ()
         self._memos: dict[int, Any] = {}
         self._fanout = Fanout(batch.context, caller.truncator(batch))
+        self._count = self._fanout.add
         self._remember(range(len(arguments)), arguments)
         caller.on_arguments = self._remember if self._typed else None
 
@@ -54,16 +56,26 @@ class Elements:
 
     def encoded(self, result: Any, index: int) -> Element | None:
         """The result as bytes for `KEPT`, or as a message that holds them."""
-        if type(result) is dict:  # `json.encode`, with no call for most records
-            try:
-                payload = encode_unchecked(result)
-            except REFUSALS:
-                return json.encode(result)
-            if len(payload) > SHALLOW_BYTES or payload.partition(b"null")[1]:
-                json.check_written(payload, result)
-                self._fanout.add(len(payload))
-            return payload
-        return None if result is None and self._allows_none() else self._element(result, index)
+        kind = type(result)
+        if kind is not dict and kind is not self._model:
+            return None if result is None and self._allows_none() else self._element(result, index)
+        try:  # `json.encode`, with no call of it for most records
+            payload = encode_unchecked(result)
+        except REFUSALS:
+            payload = json.encode(result)
+        if len(payload) > SHALLOW_BYTES or has_null(payload):
+            json.check_written(payload, result)
+        # A model that wrote the whole record back, perhaps with more fields after it, has lost nothing.
+        if (
+            kind is not dict
+            and self._typed
+            and (text := self._texts[index])
+            and not extends_object(payload, text)
+        ):
+            payload = json.encode(self._typed.completed(result, text, self._memos.get(index)))
+        if len(payload) > SHALLOW_BYTES:
+            self._count(len(payload))
+        return payload
 
     def all_encoded(self, result: Any, index: int) -> list[Element]:
         """The same for each element of a flat-map's result."""
@@ -75,6 +87,8 @@ class Elements:
 
     def copied(self, result: Any, index: int) -> Any:
         """The result as an object for the next function, which may hold types that JSON does not have."""
+        if type(result) is dict:
+            return own_copy(result, self._count)
         if type(result) is Record:
             message = self._message(result, index)
             if result.value is None and not self._was_null(index):
@@ -84,9 +98,9 @@ class Elements:
             )
         if result is None and self._allows_none():
             return None
-        if type(result) is not dict and (isinstance(result, Struct | BaseModel) or is_dataclass(result)):
+        if isinstance(result, Struct | BaseModel) or is_dataclass(result):
             return json.decode(self._payload(result, index))
-        return own_copy(result)
+        return own_copy(result, self._count)
 
     def _allows_none(self) -> bool:
         if not self._may_drop:
@@ -126,19 +140,11 @@ class Elements:
         return message._replace(value=payload)
 
     def _payload(self, value: Any, index: int) -> bytes:
-        if type(value) is not self._model:
-            payload = KEPT.encode(value)
-        else:
-            payload, text = json.encode(value), self._texts[index]
-            # A model that wrote the whole record back, perhaps with more fields after it, has lost nothing.
-            if (
-                self._typed
-                and text
-                and not (text[-1:] == b"}" and payload.removeprefix(text[:-1])[:1] in (b",", b"}"))
-            ):
-                payload = json.encode(self._typed.completed(value, text, self._memos.get(index)))
+        if type(value) is self._model:
+            return self.encoded(value, index)  # type: ignore[return-value]
+        payload = KEPT.encode(value)
         if len(payload) > SHALLOW_BYTES:
-            self._fanout.add(len(payload))
+            self._count(len(payload))
         return payload
 
 

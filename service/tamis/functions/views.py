@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 import pydantic
 
+from tamis import scans
 from tamis.batch.batch import Batch
 from tamis.errors import RecordError
 from tamis.formats import json, quick_json
@@ -30,8 +31,7 @@ class View:
     def read(self, batch: Batch) -> Sequence[Any]:
         """One argument for each record. Those that cannot give one fail."""
         values = batch.values()
-        kinds = set(map(type, values))
-        if self.kind is None or kinds <= {self.kind}:
+        if self.kind is None or scans.types_of(values) <= {self.kind}:
             return values
         payloads = batch.payloads if batch.payloads is not None else [b""] * len(values)
         return batch.try_map(

@@ -5,6 +5,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any
 
+from tamis import scans
 from tamis.batch.batch import Batch
 from tamis.errors import RecordError
 from tamis.formats import quick_json
@@ -97,14 +98,14 @@ def map_to_payloads(
     caller.on_arguments = None
     if kind == "flat-map":
         batch.expand(results)
-    elif set(map(type, results)) <= {bytes}:
+    elif scans.types_of(results) <= {bytes}:
         batch.replace_encoded(results)
     else:
         batch.expand([() if result is None else (result,) for result in results], forks=forks)
 
 
 def _take_objects(batch: Batch, results: list[Any]) -> None:
-    kinds = set(map(type, results))
+    kinds = scans.types_of(results)
     if type(None) in kinds:
         batch.keep([result is not None for result in results])
         results = [result for result in results if result is not None]

@@ -1,0 +1,90 @@
+"""Both forms of the scans, against plain references."""
+
+import random
+import re
+
+import pytest
+
+from tamis import scans as imported
+from tamis.formats import json
+from tests.codec import forms
+
+PIECES = [*(bytes([byte]) for byte in b'[[{{]}"\\,09/:nul\0\xff;'), b"null", b"123456", b"x" * 70]
+
+
+@pytest.fixture(scope="module", params=["imported", "uncompiled"])
+def scans(request):
+    source = forms.SOURCE.with_name("scans.py")
+    return imported if request.param == "imported" else forms.load("uncompiled_scans", source)
+
+
+def payloads():
+    draw = random.Random(1)
+    for _ in range(3000):
+        yield b"".join(
+            draw.choices(draw.sample(PIECES, draw.randint(1, 12)), k=draw.choice([0, 1, 4, 20, 150]))
+        )
+
+
+def depth_of(payload):
+    depth = deepest = 0
+    for byte in re.sub(rb'"[^"]*"?', b"", re.sub(rb'\\[\\"]', b"", payload)):
+        depth += (byte in b"[{") - (byte in b"]}")
+        deepest = max(deepest, depth)
+    return deepest
+
+
+def test_each_scan_agrees_with_its_reference(scans):
+    for payload in payloads():
+        depth, run = depth_of(payload), max(map(len, re.findall(rb"\d*", payload)))
+        assert not scans.is_deeper(payload, depth) and (not depth or scans.is_deeper(payload, depth - 1))
+        assert not scans.has_digit_run(payload, run + 1) and (not run or scans.has_digit_run(payload, run))
+        assert scans.has_null(payload) == (b"null" in payload)
+        assert scans.any_starts_with_nul([None, b"", b"{}", payload]) == payload.startswith(b"\0")
+        is_over = len(payload) > 900 or (len(payload) > 10 and depth > 5)
+        assert scans.suspects([payload], 5, 900) == [payload] * is_over
+        assert scans.suspects([payload], 5, 900, 9) == [payload] * (
+            is_over or run >= 9 or not payload.isascii()
+        )
+
+
+def test_a_tombstone_is_no_payload(scans):
+    with pytest.raises(TypeError):
+        scans.suspects([b"{}", None], 5, 900)
+
+
+def test_only_the_same_members_in_the_same_bytes_extend_an_object(scans):
+    texts = [b"", b"{}", b"[1]", b'{"a":1}', b'{"a":1} ', b'{"a":12}', b'{"b":1}', b'{"a":1,"b":2}']
+    found = {(new, old) for new in texts for old in texts if new != old and scans.extends_object(new, old)}
+    assert found == {(b'{"a":1} ', b'{"a":1}'), (b'{"a":1,"b":2}', b'{"a":1}')}
+    assert scans.extends_object(b"{}", b"{}")
+
+
+def test_short_decimals_are_the_floats_that_python_reads(scans):
+    draw, number = random.Random(2), scans.with_short_decimals(json._number)
+    texts = [
+        "0.0",
+        "-0.0",
+        "-0",
+        "5.",
+        ".5",
+        "1e5",
+        "1e999",
+        "1_0.5",
+        "999999999999999",
+        "0.10000000000000001",
+    ]
+    for _ in range(20_000):
+        digits = "".join(draw.choices("0123456789", k=draw.randint(2, 17)))
+        point = draw.randrange(1, len(digits))
+        texts.append(f"{draw.choice(['', '-'])}{digits[:point]}.{digits[point:]}")
+    for text in texts:
+        assert number(text).hex() == float(text).hex() and type(number(text)) is type(json._number(text))
+    for text in "", "-", ".", "1.2.3", "--1", "1-":
+        with pytest.raises(ValueError):
+            number(text)
+
+
+def test_types_of(scans):
+    assert scans.types_of([]) == set()
+    assert scans.types_of([1, 2, None, True, 3, b""]) == {int, type(None), bool, bytes}
