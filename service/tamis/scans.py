@@ -7,8 +7,8 @@ within the length of its payload. Uncompiled, it uses the methods of `bytes`, as
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from itertools import accumulate
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 import cython
@@ -214,6 +214,20 @@ def types_of(items: Iterable[Any]) -> set[type]:
         return kinds
     else:
         return set(map(type, items))
+
+
+def selected(column: Sequence[Any], mask: Sequence[Any]) -> list[Any]:
+    """The items whose item of the mask is true."""
+    if cython.compiled and type(mask) is list and len(mask) == len(column):
+        flags: list = mask
+        index: cython.Py_ssize_t  # noqa: F842 (Cython types the comprehensions with it)
+        if type(column) is list:
+            items: list = column
+            return [items[index] for index in range(len(flags)) if flags[index]]
+        if type(column) is range and column.step == 1:  # makes no integer for a dropped row
+            start: cython.Py_ssize_t = column.start
+            return [start + index for index in range(len(flags)) if flags[index]]
+    return list(compress(column, mask))
 
 
 def any_starts_with_nul(payloads: Iterable[Any]) -> bool:

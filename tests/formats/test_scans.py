@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import compress
 
 import pytest
 
@@ -88,3 +89,9 @@ def test_short_decimals_are_the_floats_that_python_reads(scans):
 def test_types_of(scans):
     assert scans.types_of([]) == set()
     assert scans.types_of([1, 2, None, True, 3, b""]) == {int, type(None), bool, bytes}
+
+
+@pytest.mark.parametrize("column", [range(7, 11), range(0, 8, 2), list("abcd"), tuple("abcd"), ["a"]])
+def test_selected_is_compress(scans, column):
+    for mask in [True, False, "x", None], (0, 1, 1, 0), [True], []:
+        assert scans.selected(column, mask) == list(compress(column, mask))

@@ -7,15 +7,20 @@ import threading
 import pytest
 
 from tamis.errors import RecordError
-from tamis.functions import copying
+from tamis.functions import copying as imported
 from tamis.records import TOMBSTONE
 from tests.codec import forms
 
 
 @pytest.fixture(scope="module", params=["imported", "uncompiled"])
-def own_copy(request):
+def copying(request):
     source = forms.SOURCE.parent / "functions/copying.py"
-    return (copying if request.param == "imported" else forms.load("uncompiled_copying", source)).own_copy
+    return imported if request.param == "imported" else forms.load("uncompiled_copying", source)
+
+
+@pytest.fixture
+def own_copy(copying):
+    return copying.own_copy
 
 
 def random_value(draw, depth):
@@ -54,8 +59,18 @@ def test_a_value_that_holds_itself_is_refused(own_copy):
         own_copy(value)
 
 
-def test_only_a_large_value_is_reported(own_copy):
+def test_only_a_large_value_is_reported(copying):
     sizes, text = [], "x" * 10_000
     for value in {"a": 1}, text, {"a": [text.encode()]}, {text: 1}, [0] * 1250, (text,), bytearray(10_000):
-        own_copy(value, sizes.append)
+        copying.Copier(sizes.append).copy(value)
     assert len(sizes) == 6 and all(10_000 <= size < 10_200 for size in sizes)
+
+
+@pytest.mark.parametrize("member", [[], {}, (), bytearray()])
+def test_a_copier_remembers_a_nested_value(copying, member):
+    copier, flat = copying.Copier(), {"a": 1, "b": "c", "d": None}
+    copier.copy(flat)
+    assert not copier.has_nested
+    copier.copy({"a": member})
+    copier.copy(flat)
+    assert copier.has_nested

@@ -75,6 +75,8 @@ class Batch:
         """Whether the values are still the input's payloads."""
         self.plain = True
         """Whether the values hold nothing but JSON's types, or are bytes."""
+        self.flat = False
+        """Whether a step has left dicts that hold nothing mutable. It says nothing once they are encoded."""
         self.deletes: list[tuple[int, Message]] = []
         """Tombstones, with their rows. They are set aside here, and go past the steps."""
         self.failures: list[Failure] = []
@@ -180,8 +182,8 @@ class Batch:
 
     def keep(self, mask: Sequence[Any]) -> None:
         """Drop the records whose item of the mask is false."""
-        if len(rows := list(compress(self.rows, mask))) < len(self.rows):
-            self._select(rows, lambda column: list(compress(column, mask)))
+        if len(rows := scans.selected(self.rows, mask)) < len(self.rows):
+            self._select(rows, lambda column: scans.selected(column, mask))
 
     def truncate(self, count: int) -> None:
         """Leave the records after the first `count` for the next batch. Only for a step that `may_truncate`."""
@@ -204,7 +206,9 @@ class Batch:
                 mask[index] = False
             self.keep(mask)
 
-    def replace(self, values: Sequence[Any], *, plain: bool, may_delete: bool = False) -> None:
+    def replace(
+        self, values: Sequence[Any], *, plain: bool, may_delete: bool = False, flat: bool = False
+    ) -> None:
         """Give each record a new value. With `may_delete`, TOMBSTONE is looked for among them."""
         if self.has_nulls and self.payloads is not None:
             values = [TOMBSTONE if new is None is old else new for new, old in zip(values, self.payloads)]
@@ -216,6 +220,7 @@ class Batch:
             False,
             False,
         )
+        self.flat = flat
         if may_delete:
             self._set_aside([value is TOMBSTONE for value in values])
 

@@ -15,7 +15,7 @@ from tamis.formats import json
 from tamis.formats.converters import JSON, KEPT
 from tamis.formats.json import REFUSALS, SHALLOW_BYTES, encode_unchecked
 from tamis.functions.caller import Caller
-from tamis.functions.copying import own_copy
+from tamis.functions.copying import Copier
 from tamis.functions.views import Typed
 from tamis.records import TOMBSTONE, Message, PlainMessage, Record
 from tamis.scans import extends_object, has_null
@@ -43,7 +43,7 @@ class Elements:
         self._texts: Sequence[bytes] = self._typed.texts(batch) if self._typed else ()
         self._memos: dict[int, Any] = {}
         self._fanout = Fanout(batch.context, caller.truncator(batch))
-        self._count = self._fanout.add
+        self._copier, self._has_models = Copier(self._fanout.add), False
         self._remember(range(len(arguments)), arguments)
         caller.on_arguments = self._remember if self._typed else None
 
@@ -74,7 +74,7 @@ class Elements:
         ):
             payload = json.encode(self._typed.completed(result, text, self._memos.get(index)))
         if len(payload) > SHALLOW_BYTES:
-            self._count(len(payload))
+            self._fanout.add(len(payload))
         return payload
 
     def all_encoded(self, result: Any, index: int) -> list[Element]:
@@ -88,7 +88,7 @@ class Elements:
     def copied(self, result: Any, index: int) -> Any:
         """The result as an object for the next function, which may hold types that JSON does not have."""
         if type(result) is dict:
-            return own_copy(result, self._count)
+            return self._copier.copy(result)
         if type(result) is Record:
             message = self._message(result, index)
             if result.value is None and not self._was_null(index):
@@ -99,8 +99,14 @@ class Elements:
         if result is None and self._allows_none():
             return None
         if isinstance(result, Struct | BaseModel) or is_dataclass(result):
+            self._has_models = True
             return json.decode(self._payload(result, index))
-        return own_copy(result, self._count)
+        return self._copier.copy(result)
+
+    @property
+    def are_flat(self) -> bool:
+        """Whether no dict that `copied` has given holds anything mutable."""
+        return not (self._has_models or self._copier.has_nested)
 
     def _allows_none(self) -> bool:
         if not self._may_drop:
@@ -144,7 +150,7 @@ class Elements:
             return self.encoded(value, index)  # type: ignore[return-value]
         payload = KEPT.encode(value)
         if len(payload) > SHALLOW_BYTES:
-            self._count(len(payload))
+            self._fanout.add(len(payload))
         return payload
 
 

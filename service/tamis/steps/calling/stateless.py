@@ -37,6 +37,13 @@ def _verdict(result: Any, _: int) -> bool:
     return result if type(result) is bool else is_true(result)
 
 
+def _arguments(caller: Caller, batch: Batch) -> Sequence[Any]:
+    """`Caller.arguments`, with a fast path for flat dicts, whose shallow copy is a deep one."""
+    if batch.flat and not (batch.is_encoded or caller.whole) and caller.view.kind is dict:
+        return list(map(dict.copy, batch.values()))
+    return caller.arguments(batch)
+
+
 class FunctionFilter(Step):
     def __init__(self, operator: FunctionOperator, ctx: OperatorContext, *, negate: bool) -> None:
         assert operator.function
@@ -54,7 +61,7 @@ class FunctionFilter(Step):
     def process(self, batch: Batch) -> Work[None]:
         arguments = batch.parts(self._decode_fields) if self._decode_fields else None
         verdicts = yield from self.caller.results(
-            batch, self.caller.arguments(batch) if arguments is None else arguments, _verdict
+            batch, _arguments(self.caller, batch) if arguments is None else arguments, _verdict
         )
         batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
 
@@ -74,10 +81,11 @@ class FunctionMap(Step):
         self._passes_objects = ctx.passes_objects and not (operator.multiplies or deals_in_records)
 
     def process(self, batch: Batch) -> Work[None]:
-        arguments = self.caller.arguments(batch)
+        arguments = _arguments(self.caller, batch)
         if self._passes_objects:
             elements = Elements(self.caller, batch, arguments, may_drop=self.kind == "filter-map")
-            _take_objects(batch, (yield from self.caller.results(batch, arguments, elements.copied)))
+            results = yield from self.caller.results(batch, arguments, elements.copied)
+            _take_objects(batch, results, are_flat=elements.are_flat)
         else:
             yield from map_to_payloads(
                 self.caller, self.kind, batch, arguments, forks=self.kind == "flat-map"
@@ -104,7 +112,7 @@ def map_to_payloads(
         batch.expand([() if result is None else (result,) for result in results], forks=forks)
 
 
-def _take_objects(batch: Batch, results: list[Any]) -> None:
+def _take_objects(batch: Batch, results: list[Any], *, are_flat: bool) -> None:
     kinds = scans.types_of(results)
     if type(None) in kinds:
         batch.keep([result is not None for result in results])
@@ -114,4 +122,9 @@ def _take_objects(batch: Batch, results: list[Any]) -> None:
             new.message if type(new) is WithMessage else old for old, new in zip(batch.messages, results)
         ]
         results = [result.value if type(result) is WithMessage else result for result in results]
-    batch.replace(results, plain=False, may_delete=not kinds.isdisjoint((type(TOMBSTONE), WithMessage)))
+    batch.replace(
+        results,
+        plain=False,
+        may_delete=not kinds.isdisjoint((type(TOMBSTONE), WithMessage)),
+        flat=are_flat and kinds <= {dict, type(None)},
+    )
