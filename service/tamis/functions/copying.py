@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import sys
 from collections.abc import Callable
+from operator import length_hint
 from typing import Any
 
 import cython
@@ -28,6 +29,8 @@ _MAX_DEPTH = cython.declare(cython.int, 500)
 """Python's recursion limit does not count compiled calls."""
 _SMALL_BYTES = cython.declare(cython.int, 400)
 _ITEM_BYTES = cython.declare(cython.int, 8)
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None)})
+"""What `is_immutable` takes, for the uncompiled form."""
 
 
 @cython.final
@@ -98,6 +101,8 @@ class Copier:
                     members, cython.address(index), cython.address(key), cython.address(member)
                 ):
                     self.copy_member(members, cython.cast(object, key), cython.cast(object, member), depth)
+            elif _IMMUTABLE.issuperset(map(type, members.values())):  # spares two calls for each member
+                self.size += sum(map(length_hint, [*members, *members.values()]))
             else:
                 for name, item in members.items():
                     self.copy_member(members, name, item, depth)
