@@ -189,7 +189,6 @@ GROWING = {
     "a flat-map after a filter": lambda seen: [seen, step("flat-map", enlarge_all)],
     "a map after a flat-map": lambda seen: [seen, step("flat-map", once), step("map", enlarge)],
 }
-UNMEASURED = pytest.mark.xfail(strict=True, reason="objects that go on to a function are not measured")
 
 
 def grow(steps, size):
@@ -214,7 +213,7 @@ def grow(steps, size):
     [
         *((shape, 200_000) for shape in GROWING),
         ("a map alone", 900_000),
-        pytest.param("a map before a filter", 900_000, marks=UNMEASURED),
+        ("a map before a filter", 900_000),
         ("a map after a filter", 900_000),
     ],
 )

@@ -72,7 +72,7 @@ def as_records(batch: Batch, values: Sequence[Any]) -> list[Record[Any]]:
     """`values` has one item for each of the batch's records. One whose key cannot be read fails."""
     keys = batch.input.keys
     triples = list(zip(values, batch.messages, batch.partitions()))
-    return batch.try_map(lambda each: as_record(each[0], each[1], each[2], keys), triples)
+    return batch.try_map(lambda triple: as_record(triple[0], triple[1], triple[2], keys), triples)
 
 
 def changed(message: Message, record: Record[Any], keys: Converter) -> PlainMessage:

@@ -98,9 +98,9 @@ class Tracer(Observer):
 
     def dropped_tombstones(self, step: str, count: int) -> None:
         self._pending = [
-            each
-            for each in self._pending
-            if not (isinstance(each, Passage) and each.bypassed and each.stage.name == step)
+            item
+            for item in self._pending
+            if not (isinstance(item, Passage) and item.bypassed and item.stage.name == step)
         ]
         self._pending.append(TombstonesDropped(step, count))
 
@@ -120,8 +120,8 @@ def _records(batch: Batch) -> list[tuple[int, Record[Any]]]:
     if batch.payloads is None:
         values = list(map(_copied, batch.values()))
     else:
-        values = [_decoded(each, batch) for each in batch.payloads]
-    found = [*zip(batch.rows, batch.messages, values), *((*each, TOMBSTONE) for each in batch.deletes)]
+        values = [_decoded(item, batch) for item in batch.payloads]
+    found = [*zip(batch.rows, batch.messages, values), *((*item, TOMBSTONE) for item in batch.deletes)]
     return [(row, _record(batch, row, message, value)) for row, message, value in found]
 
 

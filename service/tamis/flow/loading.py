@@ -66,7 +66,15 @@ def _default_group(service: Mapping[str, Any]) -> dict[str, str]:
     Two programs whose flows have no name must not share one group, and each get half of the records.
     """
     ends = [*service.get("sources", ()), *service.get("sinks", ())]
-    labels = [str(end.get("id") or end.get("path") or end.get("table") or "query") for end in ends]
+    labels = [
+        str(
+            end.get("id")
+            or end.get("path")
+            or end.get("table")
+            or ("query" if "query" in end else end.get("type"))
+        )
+        for end in ends
+    ]
     group = ".".join(["tamis", *labels])
     if len(group) > _LONGEST_GROUP or not is_topic_name(group):
         group = f"tamis.{hashlib.sha256(os.fsencode(group)).hexdigest()[:16]}"

@@ -77,7 +77,7 @@ class Json(Converter):
 
     def takes_as_is(self, other: Converter) -> bool:
         return isinstance(other, Json) and not any(
-            each.shape and each.shape.renames for each in (self, other)
+            converter.shape and converter.shape.renames for converter in (self, other)
         )
 
     @property

@@ -31,11 +31,15 @@ class Caller:
         self.retried: tuple[type[BaseException], ...] = (TimeoutError, ConnectionError, *calling.retry.on)
         self._outage = Outage(ctx.name)
         self._calls: Calls | None = None
+        self.final_type: type | None = None
+        """See `Calls.final_type`."""
         self.on_arguments: Callable[[Iterable[int], Sequence[Any]], None] | None = None
         """Is shown the arguments that `fresh` makes, with their indexes."""
 
     def arguments(self, batch: Batch) -> Sequence[Any]:
         """One for each record that can give one. Each is the call's own: no edit to it reaches the batch."""
+        if batch.flat and not (batch.is_encoded or self.whole) and self.view.kind is dict:
+            return list(map(dict.copy, batch.values()))  # a shallow copy of these is a deep one
         values = self.view.read(batch)
         if batch.is_encoded:
             batch.forget_values()
@@ -129,7 +133,14 @@ class Caller:
         """The outcomes for the first arguments, at least one. `indexes` says whose each argument is."""
         calling, started = self.calling, time.monotonic()
         calls = Calls(
-            call, list(arguments), indexes, finish, calling.timeout, (Retry, Signal, *halts), may_truncate
+            call,
+            list(arguments),
+            indexes,
+            finish,
+            calling.timeout,
+            (Retry, Signal, *halts),
+            may_truncate,
+            self.final_type,
         )
         self._calls = calls
         try:

@@ -26,6 +26,8 @@ class Calls:
     halts: tuple[type[BaseException], ...]
     """An error of these kinds ends the list early."""
     may_truncate: bool = False
+    final_type: type | None = None
+    """A result of this type needs no `finish`."""
     truncated: bool = False
     results: list[Any] = field(default_factory=list)
     errors: Failures = field(default_factory=dict)
@@ -51,10 +53,12 @@ thread when one of them never returns."""
 
 def call_each(calls: Calls) -> None:
     function, finish, indexes, results = calls.function, calls.finish, calls.indexes, calls.results
+    final_type = calls.final_type
     for argument in calls.arguments:
         try:
+            result = function(argument)
             results.append(
-                finish(function(argument), indexes[len(results)]) if finish else function(argument)
+                result if type(result) is final_type or not finish else finish(result, indexes[len(results)])
             )
         except BaseException as error:
             calls.errors[len(results)] = error

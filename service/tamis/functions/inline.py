@@ -38,7 +38,7 @@ def compile_function(code: str, kind: str) -> Callable[..., Any]:
     try:
         exec(compiled, module.__dict__)
     except (Exception, SystemExit) as error:
-        frame = [each for each in traceback.extract_tb(error.__traceback__) if each.filename == file][-1]
+        frame = [entry for entry in traceback.extract_tb(error.__traceback__) if entry.filename == file][-1]
         raise InnerError(
             f"{type(error).__name__}: {error}", frame.lineno or 1, (frame.colno or 0) + 1
         ) from None

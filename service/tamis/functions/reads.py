@@ -13,7 +13,7 @@ _DATA = {str, bytes, int, float, bool, type(None), tuple, list, set, frozenset, 
 _BLIND_BUILTINS = (
     "abs all any bool dict float int isinstance len list max min range round set sorted str sum tuple"
 )
-_BLIND = {id(each) for each in (math, re, *map(vars(builtins).get, _BLIND_BUILTINS.split()))}
+_BLIND = {id(item) for item in (math, re, *map(vars(builtins).get, _BLIND_BUILTINS.split()))}
 
 
 def fields_read(function: Callable[..., Any]) -> frozenset[str] | None:
@@ -29,14 +29,14 @@ def fields_read(function: Callable[..., Any]) -> frozenset[str] | None:
         return None
     every = list(dis.get_instructions(code))
     found = set()
-    for index, each in enumerate(every):
-        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-        if each.opcode not in dis.haslocal or parameter not in names:
+    for index, item in enumerate(every):
+        names = item.argval if isinstance(item.argval, tuple) else (item.argval,)
+        if item.opcode not in dis.haslocal or parameter not in names:
             continue
         # From Python 3.13 on, one instruction may deal with two variables.
-        is_on_top = "LOAD_FAST" in each.opname and parameter not in names[:-1]
+        is_on_top = "LOAD_FAST" in item.opname and parameter not in names[:-1]
         after = [one for one in every[index + 1 : index + 9] if one.opname not in _NO_EFFECT]
-        before = None if each.is_jump_target or len(names) > 1 else every[index - 1]
+        before = None if item.is_jump_target or len(names) > 1 else every[index - 1]
         if not is_on_top or (field := _field(before, after)) is None:
             return None
         found.add(field)
@@ -49,16 +49,16 @@ def _is_blind(function: FunctionType, seen: set[FunctionType]) -> bool:
     if function.__closure__:
         return False
     named = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    for each in _instructions(function.__code__):
-        if each.opname == "IMPORT_NAME" or each.argval == "f_locals":
+    for item in _instructions(function.__code__):
+        if item.opname == "IMPORT_NAME" or item.argval == "f_locals":
             return False
-        if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            named.append(function.__globals__.get(each.argval, vars(builtins).get(each.argval, ...)))
+        if item.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            named.append(function.__globals__.get(item.argval, vars(builtins).get(item.argval, ...)))
     return all(
-        type(each) in _DATA
-        or id(each) in _BLIND
-        or (type(each) is FunctionType and (each in seen or _is_blind(each, seen)))
-        for each in named
+        type(item) in _DATA
+        or id(item) in _BLIND
+        or (type(item) is FunctionType and (item in seen or _is_blind(item, seen)))
+        for item in named
     )
 
 
@@ -70,7 +70,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 def _field(before: dis.Instruction | None, after: Sequence[dis.Instruction]) -> str | None:
     """The name that the instructions around a load of the parameter look up in it."""
-    match [_meaning(each) for each in after]:
+    match [_meaning(item) for item in after]:
         case ["constant", "subscript", *_]:
             name = after[0].argval
         case ["get", "constant", "call 1", *_] | ["get", "constant", "constant" | "empty", "call 2", *_]:

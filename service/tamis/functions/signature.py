@@ -106,22 +106,22 @@ def describe(call: Callable[..., Any], resources: Collection[str] | None) -> Fun
     if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
         raise ValueError(f"{name} needs a first parameter, for the record")
     extras, state = [], None
-    for each in others:
-        if _resolve(call, each.annotation, Any) is State or (
-            each.name == "state" and each.default is each.empty
+    for candidate in others:
+        if _resolve(call, candidate.annotation, Any) is State or (
+            candidate.name == "state" and candidate.default is candidate.empty
         ):
-            state = each.name
-        elif each.name == "context" or each.name in (resources or ()):
-            extras.append(each.name)
-        elif resources is not None and _is_required(each):
-            raise ValueError(_unknown_parameter(name, first.name, each.name, resources))
+            state = candidate.name
+        elif candidate.name == "context" or candidate.name in (resources or ()):
+            extras.append(candidate.name)
+        elif resources is not None and _is_required(candidate):
+            raise ValueError(_unknown_parameter(name, first.name, candidate.name, resources))
     try:
         takes = _resolve(call, first.annotation)
     except Exception as error:
         raise ValueError(f"the annotation of {name}'s first parameter cannot be read: {error}") from None
     is_async = any(
-        inspect.iscoroutinefunction(each) or inspect.isasyncgenfunction(each)
-        for each in (call, inspect.unwrap(call), type(call).__call__)
+        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (call, inspect.unwrap(call), type(call).__call__)
     )
     gives = _resolve(call, signature.return_annotation, Any)
     yields = inspect.isgeneratorfunction(call) or inspect.isasyncgenfunction(call)

@@ -108,7 +108,11 @@ class Sampler(Observer):
         fate: Fate = "held" if batch.notes.get("held") else "dropped"
         if not (batch.notes.get(fate) and self._quota(stage.name, fate)):
             return
-        others = {*batch.rows, *(each.row for each in batch.failures), *(row for row, _ in batch.deletes)}
+        others = {
+            *batch.rows,
+            *(failure.row for failure in batch.failures),
+            *(row for row, _ in batch.deletes),
+        }
         gone = [index for index, row in enumerate(before.rows) if row in batch.span and row not in others]
         for index in self._some(stage.name, fate, gone):
             with suppress(RecordError):

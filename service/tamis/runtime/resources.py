@@ -72,11 +72,11 @@ class Resources:
     def _open(self, name: str, runner: Runner) -> Any:
         function = self.project.functions[name]
         given = {
-            each.name: self.project.flow.context
-            if each.name == "context"
-            else self.resource(each.name, runner)
-            for each in inspect.signature(function).parameters.values()
-            if each.default is each.empty
+            parameter.name: self.project.flow.context
+            if parameter.name == "context"
+            else self.resource(parameter.name, runner)
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.default is parameter.empty
         }
         try:
             if inspect.isasyncgenfunction(function):

@@ -44,7 +44,11 @@ class _Assert(Step):
     def process(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
         batch.fail(
-            {index: self._error(batch, index) for index, each in enumerate(verdicts) if each is not True}
+            {
+                index: self._error(batch, index)
+                for index, verdict in enumerate(verdicts)
+                if verdict is not True
+            }
         )
 
     def _error(self, batch: Batch, index: int) -> RecordError:

@@ -59,14 +59,16 @@ class Columns:
     """
 
     def __init__(self, expressions: Sequence[Expression], context: Mapping[str, Any]) -> None:
-        self._with_record = [bool(each.variables) for each in expressions]
-        self._is_key = [each.variable == "key" for each in expressions]
-        self._on_values = [each.bind(context) for each in expressions]
+        self._with_record = [bool(parsed.variables) for parsed in expressions]
+        self._is_key = [parsed.variable == "key" for parsed in expressions]
+        self._on_values = [parsed.bind(context) for parsed in expressions]
         self._on_fields: list[Callable[..., Any]] = []
         self._on_all_fields: Callable[[Iterable[Any]], list[Any]] | None = None
         self._decoder: Callable[[bytes], Any] | None = None
-        names = sorted({name for each in expressions for name in each.fields or ()})
-        if all(each.fields is not None for each in expressions) and all(map(quick_json.is_plain_name, names)):
+        names = sorted({name for parsed in expressions for name in parsed.fields or ()})
+        if all(parsed.fields is not None for parsed in expressions) and all(
+            map(quick_json.is_plain_name, names)
+        ):
             attributes = {name: f"field{number}" for number, name in enumerate(names)}
             fields = msgspec.defstruct(
                 "Fields",
@@ -75,7 +77,7 @@ class Columns:
                 gc=False,
             )
             self._decoder = msgspec.json.Decoder(fields, float_hook=json.number).decode
-            self._on_fields = [each.bind_fields(context, attributes) for each in expressions]
+            self._on_fields = [parsed.bind_fields(context, attributes) for parsed in expressions]
             if self._with_record == [False]:
                 self._on_all_fields = expressions[0].bind_fields(context, attributes, looping=True)
 

@@ -59,11 +59,15 @@ class _ByExpression(Step):
     def process(self, batch: Batch) -> None:
         (verdicts,) = self.columns.of(batch)
         if not set(map(type, verdicts)) <= {bool}:
-            batch.notes["not_boolean"] = sum(each is not None and type(each) is not bool for each in verdicts)
+            batch.notes["not_boolean"] = sum(
+                verdict is not None and type(verdict) is not bool for verdict in verdicts
+            )
         if self.negate:
-            batch.keep([each is False or each is None for each in verdicts])
+            batch.keep([verdict is False or verdict is None for verdict in verdicts])
         else:
-            batch.keep([each is True for each in verdicts] if batch.notes.get("not_boolean") else verdicts)
+            batch.keep(
+                [verdict is True for verdict in verdicts] if batch.notes.get("not_boolean") else verdicts
+            )
 
     def why(self, record: Record[Any]) -> str:
         reason = self.expression.explain(record.value, record, self.context)
@@ -84,7 +88,7 @@ class _ByField(Step):
 
     def process(self, batch: Batch) -> None:
         (found,) = self.columns.of(batch)
-        batch.keep([_is_true(each) != self.negate for each in found])
+        batch.keep([_is_true(verdict) != self.negate for verdict in found])
 
     def why(self, record: Record[Any]) -> str:
         if (found := self.reader.bind({})(record.value)) is None:

@@ -40,8 +40,8 @@ class _ByExpression(Step):
 
     def process(self, batch: Batch) -> None:
         (results,) = self.columns.of(batch)
-        batch.keep([each is not None for each in results])
-        batch.replace([each for each in results if each is not None], plain=True)
+        batch.keep([result is not None for result in results])
+        batch.replace([result for result in results if result is not None], plain=True)
         batch.freeze()  # an object may stand twice in a result, and a later map must change only one
 
     def why(self, record: Record[Any]) -> str:

@@ -89,9 +89,9 @@ class _Map(Step):
     def __init__(self, operator: Map, ctx: OperatorContext, function: Step | None) -> None:
         self.operator, self.function = operator, function
         metadata = [operator.key, operator.timestamp, *(operator.headers or {}).values()]
-        self.metadata_count = sum(each is not None for each in metadata)
+        self.metadata_count = sum(item is not None for item in metadata)
         expressions = [*metadata, operator.expression, *(operator.set or {}).values()]
-        self.columns = Columns([each for each in expressions if each], ctx.context)
+        self.columns = Columns([item for item in expressions if item], ctx.context)
         self.removed = sorted(dict.fromkeys(operator.remove or ()), key=_distances, reverse=True)
 
     def process(self, batch: Batch) -> Work[None]:
@@ -102,7 +102,7 @@ class _Map(Step):
         rows: Sequence[Sequence[Any]] = list(zip(*columns)) if columns else [()] * len(batch)
         if self.metadata_count:
             pairs = batch.try_map(
-                lambda each: (self._message(batch, *each), each[1]), list(zip(batch.messages, rows))
+                lambda item: (self._message(batch, *item), item[1]), list(zip(batch.messages, rows))
             )
             batch.messages, rows = (
                 [pair[0] for pair in pairs],
@@ -130,7 +130,7 @@ class _Map(Step):
             timestamp = new_timestamp(next(taken))
         if operator.headers:
             added = [(name, value) for name, value in zip(operator.headers, taken) if value is not None]
-            headers = [each for each in headers if each[0] not in operator.headers] + new_headers(added)
+            headers = [item for item in headers if item[0] not in operator.headers] + new_headers(added)
         return PlainMessage(key, None, headers, timestamp, old.offset)
 
     def _whole(self, results: Sequence[Any]) -> Any:

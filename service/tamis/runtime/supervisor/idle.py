@@ -34,7 +34,7 @@ async def wait_until_idle(
 
 
 def _at_rest(supervisor: Supervisor) -> bool:
-    return not any(each.busy or any(each.lag.values()) for each in supervisor.reports().values())
+    return not any(report.busy or any(report.lag.values()) for report in supervisor.reports().values())
 
 
 async def _caught_up(topic_manager: TopicManager, services: Sequence[str]) -> bool:

@@ -87,7 +87,7 @@ class ProcessSupervisor:
         }
 
     def dead(self) -> str | None:
-        silent = [each for each in self._children if time.monotonic() - each.heard > _SILENT_SECONDS / 2]
+        silent = [child for child in self._children if time.monotonic() - child.heard > _SILENT_SECONDS / 2]
         return "no worker process answers" if silent and len(silent) == self._size else None
 
     def sample(self, *, watched: bool) -> list[Sample]:

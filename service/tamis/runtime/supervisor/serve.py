@@ -23,13 +23,13 @@ log = logging.getLogger(__name__)
 def stop_on_signals() -> Iterator[asyncio.Event]:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
     signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    for each in signals:
-        loop.add_signal_handler(each, stop.set)
+    for number in signals:
+        loop.add_signal_handler(number, stop.set)
     try:
         yield stop
     finally:
-        for each in signals:
-            loop.remove_signal_handler(each)
+        for number in signals:
+            loop.remove_signal_handler(number)
 
 
 async def serve(

@@ -37,17 +37,11 @@ def _verdict(result: Any, _: int) -> bool:
     return result if type(result) is bool else is_true(result)
 
 
-def _arguments(caller: Caller, batch: Batch) -> Sequence[Any]:
-    """`Caller.arguments`, with a fast path for flat dicts, whose shallow copy is a deep one."""
-    if batch.flat and not (batch.is_encoded or caller.whole) and caller.view.kind is dict:
-        return list(map(dict.copy, batch.values()))
-    return caller.arguments(batch)
-
-
 class FunctionFilter(Step):
     def __init__(self, operator: FunctionOperator, ctx: OperatorContext, *, negate: bool) -> None:
         assert operator.function
         self.caller, self.negate = Caller(operator.function, operator.calling, ctx), negate
+        self.caller.final_type = None if operator.calling.batch else bool
         takes_dict = self.caller.view.kind is dict or operator.function.takes is Any
         names = (
             fields_read(operator.function.call)
@@ -61,7 +55,7 @@ class FunctionFilter(Step):
     def process(self, batch: Batch) -> Work[None]:
         arguments = batch.parts(self._decode_fields) if self._decode_fields else None
         verdicts = yield from self.caller.results(
-            batch, _arguments(self.caller, batch) if arguments is None else arguments, _verdict
+            batch, self.caller.arguments(batch) if arguments is None else arguments, _verdict
         )
         batch.keep([not verdict for verdict in verdicts] if self.negate else verdicts)
 
@@ -81,7 +75,7 @@ class FunctionMap(Step):
         self._passes_objects = ctx.passes_objects and not (operator.multiplies or deals_in_records)
 
     def process(self, batch: Batch) -> Work[None]:
-        arguments = _arguments(self.caller, batch)
+        arguments = self.caller.arguments(batch)
         if self._passes_objects:
             elements = Elements(self.caller, batch, arguments, may_drop=self.kind == "filter-map")
             results = yield from self.caller.results(batch, arguments, elements.copied)

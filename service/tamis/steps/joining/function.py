@@ -98,9 +98,11 @@ class FunctionSide(Caller):
         groups = by_identity(rows, self._on)
         answers: list[Answer] = [groups.get(identity(key), ()) for key in keys]
         if not all(answers):
-            alike = {_spelling(held): held for each in groups.values() if (held := self._key_of(each[0]))}
+            alike = {
+                _spelling(held): held for matches in groups.values() if (held := self._key_of(matches[0]))
+            }
             answers = [
-                each or self._misfit(key, alike.get(_spelling(key))) for key, each in zip(keys, answers)
+                matches or self._misfit(key, alike.get(_spelling(key))) for key, matches in zip(keys, answers)
             ]
         return answers
 
