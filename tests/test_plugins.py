@@ -10,6 +10,7 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
+from tamis.flow.loading import _default_group
 from tests.support.machine import ROOT
 from tests.support.pages import follow
 
@@ -128,6 +129,14 @@ def test_a_flow_has_them_and_its_subclass_may_give_the_method_a_type(toys):
     )
     assert (done.returncode, done.stdout) == (0, "[{'n': 20}] [{'n': 3}]\n"), done.stderr
     assert [record.value for record in toys.consume("numbers")] == [b"n=10", b"n=20"]
+
+
+def test_unnamed_flows_to_different_added_sinks_have_different_groups():
+    def group(sink):
+        return _default_group({"sources": [{"type": "topic", "id": "a"}], "sinks": [sink]})["group"]
+
+    assert [group({"type": "console"}), group({"type": "mail"})] == ["tamis.a.console", "tamis.a.mail"]
+    assert group({"type": "sql", "query": "select 1"}) == "tamis.a.query"
 
 
 MISFITS = """
