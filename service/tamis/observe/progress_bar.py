@@ -1,5 +1,6 @@
 """The progress bar of a long file run on a terminal."""
 
+import os
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ class ProgressBar:
         self._counters = counters
         typed = any(source.is_standard_stream for source in service.sources)
         printed = any(sink.is_standard_stream for sink in service.sinks)
-        busy = (typed and sys.stdin.isatty()) or (printed and sys.stdout.isatty())
+        busy = (typed and os.isatty(0)) or (printed and sys.stdout.isatty())
         self._wanted = sys.stderr.isatty() and not busy
         self._started = time.monotonic()
         self._progress: Progress | None = None
