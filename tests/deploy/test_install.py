@@ -146,8 +146,9 @@ def install(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_package(clone, wheel):
     with zipfile.ZipFile(wheel) as archive:
         packed = {name for name in archive.namelist() if ".dist-info/" not in name}
-    compiled = f"tamis/codec{sysconfig.get_config_var('EXT_SUFFIX')}"
-    assert packed == {compiled, *output("git", "ls-files", cwd=clone / "service").splitlines()}
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    compiled = [f"tamis/{module}{suffix}" for module in ("codec", "scans", "functions/copying")]
+    assert packed == {*compiled, *output("git", "ls-files", cwd=clone / "service").splitlines()}
 
 
 def test_installed_from_a_wheel_it_runs_the_starter_project(install, wheel, local):
