@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from dataclasses import replace
 
 from benchmarks.checks import check
 from benchmarks.contenders import TAMIS, Run, Streams
@@ -16,7 +17,9 @@ def latency(lab):
     """enrich at 1,000 records a second, exactly once, both at their default settings"""
     lab.jvm.warm_up("enrich", lab.events.fill(1_000_000))
     source = Input(lab, events(), producer={"linger.ms": 0}).fill(RATE)
-    runs = [Run(lab, each, "enrich", source).start() for each in (TAMIS, Streams(tuning="defaults"))]
+    earlier = [replace(TAMIS, name=f"{lab.against} tamis", revision=lab.against)] if lab.against else []
+    contenders = [TAMIS, Streams(tuning="defaults"), *earlier]
+    runs = [Run(lab, contender, "enrich", source).start() for contender in contenders]
     for run in runs:
         run.wait_until_caught_up()
     reader = lab.reader(*(run.sink for run in runs))
@@ -25,12 +28,12 @@ def latency(lab):
     table = Table("latency", ["Contender", "p50, ms", "p99, ms", "MiB"])
     for run in runs:
         cuts = [statistics.quantiles(delays[run.sink], n=100) for delays in rounds]
-        table.raw[run.name] = {"p50": [each[49] for each in cuts], "p99": [each[98] for each in cuts]}
+        table.raw[run.name] = {"p50": [cut[49] for cut in cuts], "p99": [cut[98] for cut in cuts]}
         table.row(run.name, *map(statistics.median, table.raw[run.name].values()), run.process.peak_mib())
         run.wait_until_caught_up()
         run.stop()
         check(lab, run, source.ends())
-    ours, theirs = table.rows
+    ours, theirs = table.rows[:2]
     table.at_most("p50, tamis ÷ Kafka Streams", ours[1] / theirs[1], 0.25)
     table.at_most("p99, tamis ÷ Kafka Streams", ours[2] / theirs[2], 1)
     return table
