@@ -1,7 +1,6 @@
 """Decoders that do less than `json.decode`, and the checks that make them give the same."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from typing import Any, TypedDict
 
 import msgspec
@@ -12,7 +11,6 @@ from tamis.formats.json import MAX_DEPTH, SHALLOW_BYTES, check_limits, decode, e
 from tamis.formats.json_size import FEW_VALUES_BYTES
 
 _MAX_DIGITS = 4299  # Python reads no longer integer
-_decode_rounding = msgspec.json.Decoder().decode
 
 
 def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
@@ -31,17 +29,6 @@ def is_shallow(payloads: Sequence[bytes], *, skipping: bool) -> bool:
     return True
 
 
-def shallow_only(payloads: Sequence[Any], *, skipping: bool) -> list[Any]:
-    """The payloads, with nothing, which no decoder takes, in place of each that is not `is_shallow`."""
-    with suppress(TypeError):  # from a None
-        if is_shallow(payloads, skipping=skipping):
-            return list(payloads)
-    return [
-        payload if payload is None or is_shallow([payload], skipping=skipping) else b""
-        for payload in payloads
-    ]
-
-
 def decode_parts(
     decoder: Callable[[bytes], Any],
     payloads: Sequence[bytes],
@@ -56,13 +43,8 @@ def decode_parts(
     return (then or list)(map(decoder, payloads))
 
 
-def object_decoder(*, exact: bool) -> Callable[[bytes], Any]:
-    """A bare decoder of objects, for payloads that are `is_shallow`. Unless `exact`, it gives no `ExactFloat`."""
-    return msgspec.json.Decoder(dict, float_hook=number if exact else None).decode
-
-
 def fields_decoder(names: Iterable[str]) -> Callable[[bytes], Any]:
-    """The same, exact, but skipping all other fields than these, whose names are `is_plain_name`."""
+    """A decoder of objects that skips all fields but these, whose names are `is_plain_name`."""
     annotations = dict.fromkeys(names, Any)
     cache_utf8(annotations)
     fields = TypedDict("fields", annotations, total=False)  # type: ignore[misc]
@@ -81,8 +63,3 @@ def cache_utf8(names: Iterable[str]) -> None:
 def is_plain_name(name: str) -> bool:
     """msgspec cannot match a name that JSON has to escape."""
     return name.isprintable() and '"' not in name and "\\" not in name
-
-
-def loses_digits(payload: bytes) -> bool:
-    """Whether the decoder that is not exact changes one of its numbers."""
-    return encode_unchecked(decode(payload)) != encode_unchecked(_decode_rounding(payload))
